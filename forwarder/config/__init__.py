@@ -1,0 +1,1 @@
+"""Config files: reading them, validating options and applying diffs."""

@@ -1,0 +1,137 @@
+"""Typed options: each is declared once, and gives validation, messages and the reference."""
+
+import os
+import re
+import typing
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from forwarder.config.tree import locate
+from forwarder.errors import ConfigError, nearest
+from forwarder.log import log
+
+
+class Options(BaseModel):
+    """Base of every options model. Give each field a `description`; passwords and keys are `Secret`."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True, hide_input_in_errors=True
+    )
+
+    ignored: ClassVar[frozenset[str]] = frozenset()
+    """Embulk's options that have no meaning here. They are accepted with a note."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_ignored(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or cls.ignored.isdisjoint(given):
+            return given
+        for name in sorted(cls.ignored.intersection(given)):
+            note(f"option '{name}' has no meaning here and is ignored", locate(given, [name]))
+        return {name: value for name, value in given.items() if name not in cls.ignored}
+
+
+_noted: set[tuple[str, str | None]] = set()
+
+
+def note(message: str, location: str | None = None) -> None:
+    """Tell the user something about the config, once however often it is loaded."""
+    if (message, location) not in _noted:
+        _noted.add((message, location))
+        log.info(message, **({"at": location} if location else {}))
+
+
+_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([KMGT])(i?)B?|B)?\s*", re.IGNORECASE)
+
+
+def _parse_size(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not (match := _SIZE.fullmatch(value)):
+        raise ValueError("expected a number of bytes, or a size such as 32MiB")
+    number, prefix, binary = match.groups()
+    power = "KMGT".index(prefix.upper()) + 1 if prefix else 0
+    return int(float(number) * (1024 if binary else 1000) ** power)
+
+
+def _plugin_section(value: Any) -> Any:
+    if not isinstance(value, dict):
+        raise ValueError("expected a map with a 'type'")
+    return value
+
+
+def _secret_text(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+Size = Annotated[int, BeforeValidator(_parse_size), Field(gt=0)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Secret = Annotated[SecretStr, BeforeValidator(_secret_text)]
+"""Never logged or stored. An unfinished run is settled with the value in today's config."""
+LocalPath = Annotated[str, PlainSerializer(lambda path: os.path.join(os.getcwd(), path), when_used="json")]
+"""Stored as an absolute path, so that a run can be settled from another working directory."""
+PluginConfig = Annotated[dict[str, Any], PlainValidator(_plugin_section)]
+"""Another plugin's section, kept with its line numbers, for `load_plugin`."""
+
+Model = TypeVar("Model", bound=Options)
+
+
+def parse_options(model: type[Model], section: Any, without: Sequence[str] = ()) -> Model:
+    """Validate a config section, leaving out the keys in `without`."""
+    given = section
+    if isinstance(section, dict) and without:
+        given = type(section)({name: value for name, value in section.items() if name not in without})
+        getattr(given, "__dict__", {}).update(getattr(section, "__dict__", {}))
+    try:
+        return model.model_validate(given)
+    except ValidationError as invalid:
+        # A misspelt name also makes the right one missing; the misspelling is the cause.
+        problem = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        raise ConfigError(_explain(model, problem), location=locate(section, problem["loc"])) from None
+
+
+def _explain(model: type[Options], problem: ErrorDetails) -> str:
+    names = [step for step in problem["loc"] if isinstance(step, str) and "[" not in step]
+    name = names[-1] if names else None
+    if problem["type"] == "extra_forbidden" and name is not None:
+        return f"unknown or unsupported option '{name}'; {nearest(name, _names_at(model, names[:-1]))}"
+    if problem["type"] == "missing":
+        return f"option '{name}' is required"
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "literal_error":
+        choices = re.findall(r"'([^']*)'", problem["ctx"]["expected"])
+        message = f"'{problem['input']}' is not valid; {nearest(str(problem['input']), choices)}"
+    elif problem["type"] == "model_type":
+        message = "expected a map of options"
+    return f"option '{name}': {message[0].lower()}{message[1:]}" if name else message
+
+
+def _names_at(model: type[BaseModel], path: Sequence[str]) -> list[str]:
+    """The option names that are valid at `path`. Steps that name no field are keys of a map."""
+    for step in path:
+        for name, field in model.model_fields.items():
+            if step in (name, field.alias):
+                model = next(models_in(field.annotation), model)
+                break
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    """The options models that a field's type mentions."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from models_in(argument)

@@ -1,0 +1,210 @@
+"""The plugin contract.
+
+A plugin is a plain synchronous class. It names its options model by annotating `options`. Its
+constructor only checks those options: it connects to nothing and writes nothing. One instance
+serves all tasks, from several threads at once.
+"""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO, TypeAlias
+
+import pyarrow as pa
+
+from forwarder.config.options import Options
+from forwarder.pages import Page
+
+Json: TypeAlias = dict[str, Any]
+
+
+class Plugin:
+    options: Options
+
+    def __init__(self, options: Any) -> None:
+        self.options = options
+
+
+@dataclass(frozen=True)
+class Rejected:
+    """Rows set aside, one reason each: a page of them, or one piece of text that did not parse."""
+
+    reasons: Sequence[str]
+    rows: Page | None = None
+    text: str | None = None
+    file: str | None = None
+    line: int | None = None
+
+
+@dataclass
+class Task:
+    """One attempt of one task, as a plugin sees it."""
+
+    index: int
+    attempt: int
+    on_reject: Callable[[Rejected], None]
+    advance: Callable[[int], None] = lambda amount: None
+    """An input calls this as it reads, in the unit of `Plan.size`."""
+    report: Json = field(default_factory=dict)
+    """What an input notes for its `diff`, such as the last record read."""
+
+    def reject_text(self, reason: str, text: str, file: str | None = None, line: int | None = None) -> None:
+        self.on_reject(Rejected([reason], text=text, file=file, line=line))
+
+    def reject_rows(self, rows: Page, reason: str | Sequence[str]) -> None:
+        """Set rows aside, as they were before this plugin changed them. The plugin drops them."""
+        if rows.num_rows:
+            self.on_reject(Rejected([reason] * rows.num_rows if isinstance(reason, str) else reason, rows))
+
+
+@dataclass(frozen=True)
+class Plan:
+    tasks: list[Json]
+    """One description a task. It may be read by another process, and holds no secret."""
+    fingerprint: str | None = None
+    """Changes whenever the data changes. None for an input that cannot tell."""
+    size: int | None = None
+    """The total of all `Task.advance` calls, for the progress bar."""
+
+
+class Input(Plugin, ABC):
+    @abstractmethod
+    def schema(self) -> pa.Schema:
+        """The columns. It may read a sample or ask a server, and changes nothing."""
+
+    @abstractmethod
+    def plan(self) -> Plan:
+        """Divide the work into tasks. It changes nothing."""
+
+    @abstractmethod
+    def read(self, description: Json, schema: pa.Schema, task: Task) -> Iterator[Page]:
+        """Yield one task's pages, a few MiB each, with exactly this schema."""
+
+    def diff(self, plan: Plan, reports: Sequence[Json]) -> Json:
+        """The options with which the next run goes on, given each task's `Task.report`."""
+        return {}
+
+
+class Filter(Plugin, ABC):
+    @abstractmethod
+    def bind(self, schema: pa.Schema) -> pa.Schema:
+        """Check the options against the incoming schema and return the outgoing one. Called once."""
+
+    @abstractmethod
+    def apply(self, page: Page, task: Task) -> Page:
+        """Rows that are neither returned nor rejected count as filtered."""
+
+
+@dataclass(frozen=True)
+class Transaction:
+    """One output's share of a commit. It is the same in every call, also after a restart."""
+
+    id: str
+    """Unique to this run and this output. Any length and any characters."""
+    schema: pa.Schema
+    started_at: float
+    """Unix time."""
+    task_count: int = 1
+    hosted: bool = False
+    """A daemon runs it, among many others: what it creates needs names of its own."""
+    partial: bool = False
+    """It is only a part of the data (a spread job, agents' events), so it may not replace a whole."""
+    tag: str | None = None
+    """The tag under which a job's rows reached this daemon."""
+    via: tuple[str, ...] = ()
+    """The daemons' routes that the rows have passed through, for refusing loops."""
+
+    @property
+    def key(self) -> str:
+        """The id as 20 hexadecimal digits, for use in names of files, tables and jobs."""
+        return hashlib.sha256(self.id.encode()).hexdigest()[:20]
+
+
+class Writer(ABC):
+    """Takes one attempt's pages, in one thread."""
+
+    @abstractmethod
+    def write(self, page: Page) -> None: ...
+
+    @abstractmethod
+    def finish(self) -> Json:
+        """Make what was written durable but not visible, and return a small report with no secret."""
+
+    def close(self) -> None:  # noqa: B027
+        """Free resources. Always called, whether or not `finish` was."""
+
+
+class Output(Plugin, ABC):
+    """A destination, and its half of a two-phase commit.
+
+    The calls are `begin`, `open` for each attempt of each task, `prepare`, then `commit` and
+    `release`, or `abort` at any point before the commit. A crash can come between or inside any of
+    them, so every call is safe to repeat and works in a new process where no earlier call ran: all
+    that is staged must be found from `txn.key` and the reports. `reports` are the winning attempts',
+    in task order, and may be empty. What other attempts staged never becomes visible.
+    """
+
+    exactly_once: bool = True
+    """False if rows become visible as they are written. `begin` may set it."""
+    takes_records: bool = False
+    """Whether it takes schemaless pages. If not, a route converts them with its `columns`."""
+
+    def check(self, schema: pa.Schema) -> None:
+        """Check the options against the schema, without connecting or writing."""
+
+    def begin(self, txn: Transaction) -> None:
+        """Reach the destination and check all that can be checked before any row moves.
+
+        A repeated call keeps what finished attempts have staged. An id may begin again after its abort.
+        """
+
+    @abstractmethod
+    def open(self, txn: Transaction, task: Task) -> Writer: ...
+
+    def prepare(self, txn: Transaction, reports: Sequence[Json]) -> None:
+        """Check that the commit can succeed; fail if a winner's rows are missing."""
+
+    def diff(self, txn: Transaction, reports: Sequence[Json]) -> Json:
+        """The options to save for the next run. Called after `prepare`."""
+        return {}
+
+    def commit(self, txn: Transaction, reports: Sequence[Json]) -> None:
+        """Make the winners' rows visible. Fail, rather than succeed, if they are gone uncommitted."""
+
+    def release(self, txn: Transaction) -> None:
+        """The commit is on record and will not be called again: drop what made it repeatable."""
+
+    def abort(self, txn: Transaction) -> None:
+        """Remove all that is staged. It may come before `begin` has run."""
+
+
+class Formatter(Plugin, ABC):
+    takes_records: bool = False
+
+    def check(self, schema: pa.Schema) -> None:
+        """Check the options against the schema."""
+
+    @abstractmethod
+    def open(self, stream: BinaryIO, schema: pa.Schema) -> "FormatWriter":
+        """Start one file. The stream need not be seekable, and stays open."""
+
+
+class FormatWriter(ABC):
+    @abstractmethod
+    def write(self, page: Page) -> None: ...
+
+    def finish(self) -> None:  # noqa: B027
+        """Write whatever ends the file."""
+
+
+class Encoder(Plugin, ABC):
+    @abstractmethod
+    def wrap(self, stream: BinaryIO) -> BinaryIO:
+        """A stream that encodes into `stream`. Closing it ends the encoding and leaves `stream` open."""
+
+
+class Decoder(Plugin, ABC):
+    @abstractmethod
+    def wrap(self, stream: BinaryIO) -> BinaryIO:
+        """A stream of the decoded bytes."""

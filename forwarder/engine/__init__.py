@@ -1,0 +1,1 @@
+"""Running a job: the pipeline, its tasks and the two-phase commit."""

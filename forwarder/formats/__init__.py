@@ -1,0 +1,1 @@
+"""Parsers, formatters and compression."""

@@ -1,0 +1,1 @@
+"""The `forward-receiver` daemon. It has no Python API."""
