@@ -45,7 +45,7 @@ _Loader.yaml_implicit_resolvers = {
     first: [(tag, pattern) for tag, pattern in resolvers if tag not in _LEFT_AS_TEXT]
     for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
 }
-_Loader.add_implicit_resolver(_BOOLEAN, re.compile(r"^(?:[Tt]rue|[Ff]alse)$"), "TtFf")  # type: ignore[no-untyped-call]
+_Loader.add_implicit_resolver(_BOOLEAN, re.compile(r"^(?:[Tt]rue|[Ff]alse)$"), "TtFf")
 _Loader.add_constructor("tag:yaml.org,2002:map", _Loader.construct_section)
 _Loader.add_constructor("tag:yaml.org,2002:seq", _Loader.construct_items)
 
