@@ -1,0 +1,88 @@
+"""Values out of records: as typed columns, as text and as JSON."""
+
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from forwarder.records.buffers import binary_array, column_of, fixed_array, run, string_array
+from protocol.native import kernel
+from protocol.native.codes import Buffer, Column, Kind
+
+
+class Values:
+    """What each record holds under one key. Each view is null where the kind differs."""
+
+    def __init__(self, kinds: Buffer, raw: Column) -> None:
+        self.kinds = fixed_array(pa.uint8(), kinds)
+        self._raw = raw
+
+    @cached_property
+    def booleans(self) -> pa.Array:
+        return fixed_array(pa.int64(), self._numbers[0], self._is(Kind.BOOLEAN)).cast(pa.bool_())
+
+    @cached_property
+    def integers(self) -> pa.Array:
+        return fixed_array(pa.int64(), self._numbers[0], self._is(Kind.INTEGER))
+
+    @cached_property
+    def floats(self) -> pa.Array:
+        """Integers too."""
+        numeric = pc.or_(self._is(Kind.INTEGER), self._is(Kind.FLOAT))
+        return fixed_array(pa.float64(), self._numbers[1], numeric)
+
+    @cached_property
+    def strings(self) -> pa.Array:
+        return string_array(self._text, self._is(Kind.STRING))
+
+    @cached_property
+    def text(self) -> pa.Array:
+        """Any value but nil as text; containers as JSON."""
+        return string_array(self._text, self._above(Kind.NIL))
+
+    @cached_property
+    def json(self) -> pa.Array:
+        """JSON text, null only where the key is absent."""
+        return string_array(run(kernel.to_json, *self._raw, False), self._above(Kind.ABSENT))
+
+    @cached_property
+    def raw(self) -> pa.Array:
+        """msgpack, null only where the key is absent."""
+        return binary_array(self._raw, self._above(Kind.ABSENT))
+
+    @cached_property
+    def _numbers(self) -> tuple[Buffer, Buffer]:
+        return run(kernel.numbers, *self._raw)
+
+    @cached_property
+    def _text(self) -> Column:
+        return run(kernel.to_text, *self._raw)
+
+    def _is(self, kind: Kind) -> pa.Array:
+        return pc.equal(self.kinds, pa.scalar(int(kind), pa.uint8()))
+
+    def _above(self, kind: Kind) -> pa.Array:
+        return pc.greater(self.kinds, pa.scalar(int(kind), pa.uint8()))
+
+
+def lift(records: pa.Array, key: str) -> Values:
+    """Of duplicate keys, the last counts."""
+    return Values(*run(kernel.lift, *column_of(records), key.encode()))
+
+
+def lift_json(records: pa.Array, key: str) -> pa.Array:
+    return lift(records, key).json
+
+
+def lift_raw(records: pa.Array, key: str) -> pa.Array:
+    return lift(records, key).raw
+
+
+def to_json(raw: pa.Array) -> pa.Array:
+    """Any msgpack values, such as records or bad entries, as JSON text. Nulls are kept."""
+    valid = raw.is_valid() if raw.null_count else None
+    return string_array(run(kernel.to_json, *column_of(raw), False), valid)
+
+
+def to_json_lines(records: pa.Array) -> Buffer:
+    return run(kernel.to_json, *column_of(records), True)[1]

@@ -1,0 +1,25 @@
+"""The kernel in plain Python: the reference for the C, and the fallback where that is not built."""
+
+from protocol.native.twin.packing import from_json, pack, to_entries
+from protocol.native.twin.printing import to_json, to_text
+from protocol.native.twin.records import keys, lift, numbers, put, rename, select
+from protocol.native.twin.stream import check, gather, scan, scan_json, split
+
+__all__ = [
+    "check",
+    "from_json",
+    "gather",
+    "keys",
+    "lift",
+    "numbers",
+    "pack",
+    "put",
+    "rename",
+    "scan",
+    "scan_json",
+    "select",
+    "split",
+    "to_entries",
+    "to_json",
+    "to_text",
+]
