@@ -1,0 +1,165 @@
+"""Columns to and from text, by Embulk's rules."""
+
+import base64
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from decimal import Decimal
+from functools import cache
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field
+from pydantic_core import from_json
+
+from forwarder.config.options import Options
+from forwarder.formats.arrays import by_pattern, only_where, per_distinct, text_bytes
+from forwarder.formats.timestamps import (
+    DEFAULT_OUTPUT_FORMAT,
+    DEFAULT_PARSE_FORMAT,
+    TimestampFormatter,
+    TimestampParser,
+)
+from forwarder.pages import ColumnType
+
+TRUE_WORDS = ["true", "True", "TRUE", "yes", "Yes", "YES", "t", "T", "y", "Y", "on", "On", "ON", "1"]
+FALSE_WORDS = ["false", "False", "FALSE", "no", "No", "NO", "f", "F", "n", "N", "off", "Off", "OFF", "0"]
+
+_LONG = re.compile(r"([-+]?)0*([0-9]{1,19})")
+_DECIMAL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_JAVA_DOUBLE = rf"\A[\x00- ]*(?:{_DECIMAL}[dDfF]?|[-+]?(?:NaN|Infinity))[\x00- ]*\z"
+_JSON_STRING = r'"(?:[^"\\]|\\.)*"'
+
+
+class ColumnOptions(Options):
+    name: str = Field(description="The column's name.")
+    type: ColumnType = Field(description="The column's type.")
+    format: str | None = Field(None, description="A timestamp's format, in place of the default one.")
+    timezone: str | None = Field(None, description="The zone of timestamps that name none.")
+    date: str | None = Field(None, description="Supplies the parts of a date that the format lacks.")
+
+
+def parse_text(text: pa.Array, type: ColumnType, timestamps: TimestampParser | None = None) -> pa.Array:
+    """Text as one of Embulk's types; null where it is null or does not parse."""
+    text = text.cast(pa.string())
+    if type == "timestamp":
+        return (timestamps or _default_parser()).parse(text)
+    return text if type == "string" else _PARSERS[type](text)
+
+
+def _booleans(text: pa.Array) -> pa.Array:
+    return pc.less(pc.index_in(text, pa.array(TRUE_WORDS + FALSE_WORDS)), len(TRUE_WORDS))
+
+
+def _cast_unless(text: pa.Array, letter: bytes, type: pa.DataType) -> pa.Array | None:
+    """Arrow's cast, if it takes every value and the letter that marks its own extensions is absent."""
+    data = text_bytes(text)
+    if letter not in data and letter.upper() not in data:
+        with suppress(pa.ArrowInvalid):
+            return text.cast(type)
+    return None
+
+
+def _longs(text: pa.Array) -> pa.Array:
+    if (longs := _cast_unless(text, b"x", pa.int64())) is not None:  # Arrow takes 0x1F
+        return longs
+    return by_pattern(
+        text,
+        r"\A[-+]?\d{1,18}\z",
+        lambda short: (pc.ascii_ltrim(short, "+") if b"+" in text_bytes(short) else short).cast(pa.int64()),
+        lambda others: per_distinct(others, _one_long, pa.int64()),
+    )
+
+
+def _one_long(text: str) -> int | None:
+    match = _LONG.fullmatch(text)
+    return int(match[1] + match[2]) if match and -(2**63) <= int(match[1] + match[2]) < 2**63 else None
+
+
+def _doubles(text: pa.Array) -> pa.Array:
+    if (doubles := _cast_unless(text, b"n", pa.float64())) is not None:  # Arrow takes inf and nan
+        return doubles
+    return by_pattern(text, rf"\A{_DECIMAL}\z", lambda plain: plain.cast(pa.float64()), _java_doubles)
+
+
+def _java_doubles(text: pa.Array) -> pa.Array:
+    valid = only_where(pc.match_substring_regex(text, _JAVA_DOUBLE), text)
+    return pc.ascii_trim(valid, bytes(range(33)).decode() + "dDfF").cast(pa.float64())
+
+
+def _json(text: pa.Array) -> pa.Array:
+    """The text is checked and loses its spacing, but is not rewritten: numbers keep all their digits."""
+    return by_pattern(
+        only_where(per_distinct(text, _is_json, pa.bool_()), text),
+        rf'\A(?:[^"\s]|{_JSON_STRING})*\z',
+        lambda compact: compact,
+        lambda spaced: pc.replace_substring_regex(spaced, rf"({_JSON_STRING})|\s+", r"\1"),
+    )
+
+
+def _is_json(text: str) -> bool:
+    try:
+        from_json(text, allow_inf_nan=False, cache_strings=False)
+    except ValueError:
+        return False
+    return True
+
+
+_PARSERS: dict[str, Callable[[pa.Array], pa.Array]] = {
+    "boolean": _booleans,
+    "long": _longs,
+    "double": _doubles,
+    "json": _json,
+}
+
+
+def to_text(values: pa.Array, timestamps: TimestampFormatter | None = None) -> pa.Array:
+    """Any column as strings, nulls kept. Binary becomes Base64, and lists and structs become JSON."""
+    type = values.type
+    if pa.types.is_dictionary(type):
+        return to_text(values.dictionary_decode(), timestamps)
+    if pa.types.is_timestamp(type):
+        return (timestamps or _default_formatter()).format(values)
+    if pa.types.is_floating(type):
+        return _floats_to_text(values)
+    if pa.types.is_decimal(type):  # Arrow gives small decimals an exponent
+        return by_pattern(
+            values.cast(pa.string()),
+            r"\A[^E]*\z",
+            lambda plain: plain,
+            lambda others: per_distinct(others, lambda text: format(Decimal(text), "f"), pa.string()),
+        )
+    if "binary" in str(type).partition("<")[0]:
+        return per_distinct(values.cast(pa.binary()), base64.b64encode, pa.string())
+    if pa.types.is_nested(type) or isinstance(type, pa.BaseExtensionType) or pa.types.is_interval(type):
+        return pa.array([_object_to_text(value) for value in values.to_pylist()], pa.string())
+    return values.cast(pa.string())
+
+
+def _floats_to_text(values: pa.Array) -> pa.Array:
+    import polars as pl  # The csv formatter prints with Polars, and a double must look the same everywhere.
+
+    text = pl.Series(values).cast(pl.String).to_arrow().cast(pa.string())
+    return pc.replace_substring(text, "inf", "Infinity") if b"i" in text_bytes(text) else text
+
+
+def _object_to_text(value: Any) -> str | None:
+    if isinstance(value, list | dict | tuple):
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_object_to_text)
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    return None if value is None else str(value)
+
+
+@cache
+def _default_parser() -> TimestampParser:
+    return TimestampParser(DEFAULT_PARSE_FORMAT)
+
+
+@cache
+def _default_formatter() -> TimestampFormatter:
+    return TimestampFormatter(DEFAULT_OUTPUT_FORMAT)

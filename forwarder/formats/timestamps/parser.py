@@ -1,0 +1,246 @@
+"""Text to timestamps. ISO 8601 goes through Arrow's cast, and all else through one regular expression."""
+
+import calendar
+import re
+from contextlib import suppress
+from datetime import date, tzinfo
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from forwarder.errors import ConfigError
+from forwarder.formats.arrays import by_pattern, floor_divide, only_where, per_distinct, text_bytes
+from forwarder.formats.timestamps import zones
+from forwarder.formats.timestamps.directives import (
+    MONTHS,
+    THIS_CENTURY,
+    WEEKDAYS,
+    Directive,
+    Token,
+    tokenize,
+)
+from forwarder.formats.timestamps.zones import DAY, EPOCH
+from forwarder.pages import TIMESTAMP
+
+_MICROS = 1_000_000
+_FIRST_SECOND, _LAST_SECOND = -62135596800 - DAY, 253402300799 + DAY  # the years 1 to 9999, in any zone
+_SAME_FIELD = {"e": "d", "k": "H", "l": "I", "P": "p", "B": "b", "L": "N", "Z": "z"}
+_DIGITS = dict.fromkeys("CymdHIMSUWVg", 2) | {"j": 3, "u": 1, "w": 1}
+_NUMERIC = {*_DIGITS, *"YGNsQ"}
+_IGNORED = "AauwUWVGg"
+_MONTH_NUMBERS = {name[:3].lower(): number for number, name in enumerate(MONTHS, 1)}
+_PATTERNS = {
+    # Embulk takes any number of digits for a year, and so reads 1/2/26 as the year 26.
+    "Y": r"\d{4}",
+    "G": r"\d{4}",
+    "b": "|".join([*MONTHS, "Sept", *_MONTH_NUMBERS]),
+    "p": r"[ap]m|[ap]\.m\.",
+    "z": r"(?:gmt|utc?)?[-+]\d\d?(?::?\d\d){0,2}|[a-z]+(?:/[-+\w]+)*",
+    "s": r"-?\d{1,12}\b",
+    "Q": r"-?\d{1,15}\b",
+    **dict.fromkeys("Aa", "|".join(WEEKDAYS + [name[:3] for name in WEEKDAYS])),
+}
+
+_ISO_FORMAT = re.compile(r"%Y-%m-%d(?:([ T])%H:%M(:%S(\.%N)?)?(?:( ?)(%z|Z| UTC))?)?")
+_ISO_DATE = (
+    r"(?:[1-9]\d{3}-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
+    r"|[1-9]\d(?:0[48]|[2468][048]|[13579][26])-02-29)"
+)
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
+
+
+class TimestampParser:
+    def __init__(self, format: str, timezone: str = "UTC", default_date: str = "1970-01-01") -> None:
+        self.format = format
+        tokens = tokenize(format)
+        self._zone = zones.zone_in_option(timezone)
+        try:
+            self._default_date = date(*(int(part) for part in default_date.split("-", 2)))
+        except (TypeError, ValueError):
+            raise ConfigError(f"the default date '{default_date}' is not a date such as 1970-01-01") from None
+        self._pattern = _pattern(tokens)
+        self._this_century = Directive("y", THIS_CENTURY) in tokens
+        plain = "".join(
+            token.replace("%", "%%") if isinstance(token, str) else f"%{_field(token)}" for token in tokens
+        )
+        iso = _ISO_FORMAT.fullmatch(plain)
+        self._iso = _IsoReader(iso, self._zone) if iso else None
+
+    def parse(self, text: pa.Array) -> pa.Array:
+        """Null where the text is null or is no time in this format."""
+        text = text.cast(pa.string())
+        if self._iso is None:
+            return self._parse_any(text)
+        if self._iso.has_one_shape(text):
+            with suppress(pa.ArrowInvalid):
+                return self._iso.read(text)
+        return by_pattern(text, self._iso.pattern, self._iso.read, self._parse_any)
+
+    def _parse_any(self, text: pa.Array) -> pa.Array:
+        encoded = text.dictionary_encode()  # Logs repeat their times, and extracting groups is slow.
+        found = pc.extract_regex(encoded.dictionary, self._pattern)
+        fields = {field.name: values for field, values in zip(found.type, found.flatten(), strict=True)}
+        if "Q" in fields:
+            seconds, millis = floor_divide(fields["Q"].cast(pa.int64()), 1000)
+            micros = pc.multiply(millis, 1000)
+        else:
+            micros = _fraction(fields["N"]) if "N" in fields else 0
+            if "s" in fields:
+                seconds = fields["s"].cast(pa.int64())
+                micros = pc.if_else(pc.starts_with(fields["s"], "-"), pc.negate(micros), micros)
+            else:
+                seconds = self._instants(
+                    fields, only_where(found.is_valid(), pa.repeat(0, len(found))), micros
+                )
+        seconds = _between(seconds, _FIRST_SECOND, _LAST_SECOND)
+        return pc.add(pc.multiply(seconds, _MICROS), micros).cast(TIMESTAMP).take(encoded.indices)
+
+    def _instants(self, fields: dict[str, pa.Array], zeros: pa.Array, micros: Any) -> pa.Array:
+        """Seconds since 1970 from the parts of dates and times. `zeros` is null where nothing matched."""
+
+        def number(field: str, default: int = 0) -> pa.Array:
+            return fields[field].cast(pa.int64()) if field in fields else pc.add(zeros, default)
+
+        year = number("Y", self._default_date.year)
+        if "Y" not in fields and "C" in fields:
+            year = pc.add(pc.multiply(number("C"), 100), number("y"))
+        elif "Y" not in fields and "y" in fields:
+            pivot = 100 if self._this_century else 69
+            year = pc.add(number("y"), pc.if_else(pc.less(number("y"), pivot), 2000, 1900))
+        year = _between(year, 1, 9999)
+
+        if "j" in fields and "d" not in fields:
+            day = number("j")
+            first = per_distinct(year, lambda year: _first_day(year * 12), pa.int64())
+            length = per_distinct(year, lambda year: 365 + calendar.isleap(year), pa.int64())
+        else:
+            day = number("d", self._default_date.day)
+            month = _between(number("m", self._default_date.month), 1, 12)
+            if "b" in fields:
+                month = per_distinct(
+                    fields["b"], lambda name: _MONTH_NUMBERS.get(name[:3].lower()), pa.int64()
+                )
+            months = pc.add(pc.multiply(year, 12), pc.subtract(month, 1))
+            first = per_distinct(months, _first_day, pa.int64())
+            length = per_distinct(
+                months, lambda months: calendar.monthrange(months // 12, months % 12 + 1)[1], pa.int64()
+            )
+        days = pc.add(first, pc.subtract(_between(day, 1, length), 1))
+
+        hour = _between(number("I"), 1, 12) if "I" in fields else number("H")
+        if "p" in fields:
+            afternoon = pc.starts_with(fields["p"], "p", ignore_case=True)
+            hour = _between(hour, 0, pc.if_else(afternoon, 23, 12))
+            hour = pc.add(floor_divide(hour, 12)[1], pc.if_else(afternoon, 12, 0))
+        minutes = pc.add(pc.multiply(hour, 60), _between(number("M"), 0, 59))
+        second = pc.min_element_wise(_between(number("S"), 0, 60), 59, skip_nulls=False)  # a leap second
+        clock = pc.add(pc.multiply(minutes, 60), second)
+        clock = _between(clock, 0, pc.if_else(pc.equal(micros, 0), DAY, DAY - 1))  # 24:00:00 ends a day
+
+        local = pc.add(pc.multiply(days, DAY), clock)
+        return pc.subtract(
+            local, _named_offsets(fields["z"], local) if "z" in fields else _offsets(self._zone, local)
+        )
+
+
+class _IsoReader:
+    """Arrow's cast takes more shapes than any one format, so it gets only text of the right shape."""
+
+    def __init__(self, format: re.Match[str], zone: tzinfo) -> None:
+        separator, seconds, fraction, space, ending = format.groups()
+        pattern = _ISO_DATE
+        pattern += rf"{separator}(?:[01]\d|2[0-3]):[0-5]\d" if separator else ""
+        pattern += r":[0-5]\d" if seconds else ""
+        pattern += r"\.\d{1,6}" if fraction else ""
+        self._zoned = ending == "%z"
+        self._space_before_zone = self._zoned and bool(space)
+        self._literal_ending = "" if self._zoned or not ending else space + ending
+        pattern += (
+            rf"{space}(?:Z|[-+](?:[01]\d|2[0-3])(?::?[0-5]\d)?)" if self._zoned else self._literal_ending
+        )
+        self.pattern = rf"\A{pattern}\z"
+        self._one_value = re.compile(pattern, re.ASCII)
+        self._zone = zone
+
+    def has_one_shape(self, text: pa.Array) -> bool:
+        """Whether all values differ only in their digits from one that is right. Faster than the pattern."""
+        present = text.drop_null() if text.null_count else text
+        if not len(present) or not self._one_value.fullmatch(first := present[0].as_py()):
+            return False
+        if pc.max(pc.binary_length(present)).as_py() != len(first):
+            return False
+        data = text_bytes(present)
+        shape = first.encode().translate(_DIGITS_TO_ZERO)
+        return data.translate(_DIGITS_TO_ZERO) == shape * len(present) and b"0" not in data[:: len(first)]
+
+    def read(self, text: pa.Array) -> pa.Array:
+        if self._literal_ending:
+            text = pc.binary_replace_slice(text, -len(self._literal_ending), 1 << 30, "")
+        if self._space_before_zone:
+            text = pc.replace_substring(pc.binary_replace_slice(text, 10, 11, "T"), " ", "")
+        if self._zoned:
+            return text.cast(TIMESTAMP)
+        local = text.cast(pa.timestamp("us")).view(pa.int64())
+        if zones.fixed_offset(self._zone) != 0:
+            offsets = _offsets(self._zone, floor_divide(local, _MICROS)[0])
+            local = pc.subtract(local, pc.multiply(offsets, _MICROS))
+        return local.view(TIMESTAMP)
+
+
+def _field(directive: Directive) -> str:
+    return _SAME_FIELD.get(directive.letter, directive.letter)
+
+
+def _pattern(tokens: list[Token]) -> str:
+    parts, captured = [], set(_IGNORED)
+    for index, token in enumerate(tokens):
+        if isinstance(token, str):
+            parts.append(r"\s*" if token.isspace() else rf"\x{{{ord(token):x}}}")
+            continue
+        field = _field(token)
+        following = next((t for t in tokens[index + 1 :] if isinstance(t, Directive) or not t.isspace()), "")
+        digit_follows = following.isdigit() if isinstance(following, str) else _field(following) in _NUMERIC
+        # Before another number a field is whole or ends at a space: 201512 is not 2015, 1 and 2.
+        if field in _DIGITS:
+            digits = _DIGITS[field]
+            body = rf"\d{{{digits}}}|\d{{1,{digits}}}\b" if digit_follows else rf"\d{{1,{digits}}}"
+        elif field == "N":
+            digits = token.width or (3 if token.letter == "L" else 9)
+            body = rf"\d+\b|\d{{{digits}}}" if digit_follows else r"\d+"
+        else:
+            body = _PATTERNS[field] if digit_follows else _PATTERNS[field].removesuffix(r"\b")
+        padding = " ?" if field in "dHI" or "_" in token.flags else ""
+        parts.append(f"{padding}(?:{body})" if field in captured else f"{padding}(?P<{field}>{body})")
+        captured.add(field)
+    return rf"(?i)\A\s*{''.join(parts)}\s*(?P<end>\z)"
+
+
+def _between(values: pa.Array, low: Any, high: Any) -> pa.Array:
+    return only_where(pc.and_(pc.greater_equal(values, low), pc.less_equal(values, high)), values)
+
+
+def _fraction(digits: pa.Array) -> pa.Array:
+    """Microseconds; finer digits are dropped."""
+    return pc.utf8_slice_codeunits(pc.ascii_rpad(digits, 6, "0"), 0, 6).cast(pa.int64())
+
+
+def _first_day(months: int) -> int:
+    return (date(months // 12, months % 12 + 1, 1) - EPOCH.date()).days
+
+
+def _offsets(zone: tzinfo, local: pa.Array) -> Any:
+    fixed = zones.fixed_offset(zone)
+    return zones.offsets(zone, local, local=True) if fixed is None else fixed
+
+
+def _named_offsets(names: pa.Array, local: pa.Array) -> pa.Array:
+    """The offset of the zone that each value names; null for a name that is no zone."""
+    named = {name: zones.zone_in_value(name) for name in names.unique().drop_null().to_pylist()}
+    fixed = {name: zones.fixed_offset(zone) for name, zone in named.items() if zone}
+    offsets = per_distinct(names, fixed.get, pa.int64())
+    for name, zone in named.items():
+        if zone and fixed[name] is None:
+            rows = pc.equal(names, name).fill_null(False)
+            offsets = pc.replace_with_mask(offsets, rows, zones.offsets(zone, local.filter(rows), local=True))
+    return offsets
