@@ -6,6 +6,7 @@ serves all tasks, from several threads at once.
 """
 
 import hashlib
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -48,6 +49,8 @@ class Task:
     """An input calls this as it reads, in the unit of `Plan.size`."""
     report: Json = field(default_factory=dict)
     """What an input notes for its `diff`, such as the last record read."""
+    stop: threading.Event = field(default_factory=threading.Event)
+    """Set when the attempt is no longer wanted. A plugin that waits for long should watch it."""
 
     def reject_text(self, reason: str, text: str, file: str | None = None, line: int | None = None) -> None:
         self.on_reject(Rejected([reason], text=text, file=file, line=line))
@@ -61,7 +64,10 @@ class Task:
 @dataclass(frozen=True)
 class Plan:
     tasks: list[Json]
-    """One description a task. It may be read by another process, and holds no secret."""
+    """One description a task. It may be read by another process, and holds no secret.
+
+    `"continues": true` marks a later part of the same file as the task before it.
+    """
     fingerprint: str | None = None
     """Changes whenever the data changes. None for an input that cannot tell."""
     size: int | None = None
@@ -127,6 +133,10 @@ class Writer(ABC):
     @abstractmethod
     def write(self, page: Page) -> None: ...
 
+    def write_events(self, page: Page, events: Page) -> None:
+        """Rows made from agents' events by a route's `columns`; `events` has their tags and times."""
+        self.write(page)
+
     @abstractmethod
     def finish(self) -> Json:
         """Make what was written durable but not visible, and return a small report with no secret."""
@@ -149,6 +159,10 @@ class Output(Plugin, ABC):
     """False if rows become visible as they are written. `begin` may set it."""
     takes_records: bool = False
     """Whether it takes schemaless pages. If not, a route converts them with its `columns`."""
+    one_task: bool = False
+    """True if a job's tasks would overwrite each other here, so that they must run as one."""
+    claim: str | None = None
+    """What a job's commit overwrites. Two destinations of one job may not have the same claim."""
 
     def check(self, schema: pa.Schema) -> None:
         """Check the options against the schema, without connecting or writing."""

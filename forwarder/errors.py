@@ -7,6 +7,9 @@ from collections.abc import Iterable
 class ForwarderError(Exception):
     """An expected failure. A job is undone and exits 1; a daemon's route tries again later."""
 
+    destination: str | None = None
+    """The name of the destination that failed, if one did. The engine sets it."""
+
 
 class ConfigError(ForwarderError):
     """The config is wrong: exit 2.

@@ -1,0 +1,343 @@
+"""One two-phase commit over a pipeline's destinations, recorded in a file.
+
+A job, a job's transaction on a daemon and a journal batch are each one of these. The record is
+synced before anything is staged, and again at the decision, so any later process can settle it:
+`abort` if it is undecided, `finish` if it is decided. Both go on past a destination that fails, and
+can be called again.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Literal, Self, TypeAlias
+
+from forwarder import faults
+from forwarder.contract import Json, Output, Task, Transaction
+from forwarder.durable import read_state, write_state
+from forwarder.engine import recorded
+from forwarder.engine.flow import Flow, Leg, OnReject, Outcome, Skips
+from forwarder.engine.pipeline import Branch, Destination, Pipeline, blame
+from forwarder.engine.relay import Relay, Share
+from forwarder.errors import ForwarderError
+from forwarder.log import log
+
+FORMAT, VERSION = "commit", 1
+
+Phase: TypeAlias = Literal["open", "preparing", "prepared", "decided", "aborting"]
+Place: TypeAlias = Callable[[Destination], Output]
+"""Gives the output through which a copy's destination is reached, if not directly."""
+
+
+@dataclass
+class Record:
+    id: str
+    started_at: float
+    task_count: int
+    hosted: bool
+    partial: bool
+    tag: str | None
+    via: list[str]
+    destinations: list[Json]
+    note: Json
+    """The owner's, stored with the rest."""
+    phase: Phase = "open"
+    reports: dict[str, list[Json]] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+    shares: list[Json] = field(default_factory=list)
+    committed: list[str] = field(default_factory=list)
+    settled: list[str] = field(default_factory=list)
+    """Released, undone or abandoned: nothing is left to do there."""
+
+
+class Commit:
+    def __init__(self, path: Path, record: Record, today: Sequence[Json], place: Place | None) -> None:
+        self.path = path
+        self.record = record
+        self.today = today
+        """The `out` sections from which recorded destinations take their credentials."""
+        self._place = place
+        self._root = Branch("")
+        self._destinations: dict[str, Destination] = {}
+        self._skips = Skips(record.skipped)
+        self._unreached: set[str] = set()
+
+    @classmethod
+    def start(
+        cls, path: Path, pipeline: Pipeline, txn: Transaction, note: Json, place: Place | None = None
+    ) -> Self:
+        """Record a new commit. Each destination gets `txn` with its own schema and an extended id."""
+        destinations = _describe(pipeline)
+        record = Record(
+            txn.id,
+            txn.started_at,
+            txn.task_count,
+            txn.hosted,
+            txn.partial,
+            txn.tag,
+            [*txn.via],
+            destinations,
+            note,
+        )
+        commit = cls(path, record, [], place)
+        commit.save()
+        commit.attach(pipeline)
+        commit._unreached = set(commit._destinations)
+        return commit
+
+    @classmethod
+    def load(cls, path: Path, config: object = None, place: Place | None = None) -> Self | None:
+        """A recorded commit, if there is one. Its secrets are looked up in today's `config`."""
+        state = read_state(path, FORMAT, VERSION)
+        return None if state is None else cls(path, Record(**state), [*recorded.out_sections(config)], place)
+
+    def attach(self, pipeline: Pipeline) -> bool:
+        """Let a loaded commit take more rows. False if the pipeline's destinations are not its own."""
+        if _describe(pipeline) != self.record.destinations:
+            return False
+        self._root = pipeline.root
+        for destination in pipeline.destinations:
+            if self._place and destination.copy:
+                destination.output = self._place(destination)
+            self._destinations[destination.name] = destination
+        return True
+
+    @property
+    def decided(self) -> bool:
+        return self.record.phase == "decided"
+
+    @property
+    def unsettled(self) -> list[str]:
+        return [each["name"] for each in self.record.destinations if each["name"] not in self.record.settled]
+
+    @property
+    def uncommitted(self) -> list[str]:
+        """The destinations that a decided commit has yet to reach."""
+        return [name for name in self.unsettled if name not in [*self.record.committed, *self.record.skipped]]
+
+    @property
+    def exactly_once(self) -> bool:
+        return all(destination.output.exactly_once for destination in self._destinations.values())
+
+    def save(self) -> None:
+        write_state(self.path, FORMAT, VERSION, asdict(self.record))
+
+    def begin(self) -> None:
+        def begin(destination: Destination, txn: Transaction) -> None:
+            destination.output.begin(txn)
+            self._unreached.discard(destination.name)
+            faults.point("begin")
+
+        self._each(begin)
+
+    def open(self, task: Task, on_reject: OnReject, kept: Mapping[str, Leg] | None = None) -> Flow:
+        """Start an attempt. `kept` is what `Flow.keep_visible` gave for the attempt before it."""
+        transactions = {name: self._transaction(each) for name, each in self._destinations.items()}
+        return Flow(self._root, transactions, self._skips, task, on_reject, kept or {})
+
+    def skip(self, name: str | None, reason: str) -> bool:
+        """Give up the copy that this destination is in, if `skip_if_failed` allows it."""
+        if (branch := self._skippable(name)) is not None:
+            self._skips.give_up(branch, reason)
+        return branch is not None
+
+    def stranded(self, winners: Sequence[Outcome]) -> dict[int, str]:
+        """The tasks that must run again, each with a destination that has lost its rows."""
+        lost: dict[int, str] = {}
+
+        def ask(destination: Destination, txn: Transaction) -> None:
+            if isinstance(destination.output, Relay):
+                for position in destination.output.stranded(txn, _reports(destination, winners)):
+                    lost[winners[position]["task"]] = destination.name
+
+        self._each(ask)
+        return lost
+
+    def prepare(self, winners: Sequence[Outcome], unread: int = 0) -> None:
+        """Have every destination check the winners' rows. `unread` rows were rejected by the input."""
+        if any(isinstance(each.output, Relay) for each in self._destinations.values()):
+            self.record.phase = "preparing"  # From here a daemon may wait for us for good.
+            self.save()
+
+        def prepare(destination: Destination, txn: Transaction) -> None:
+            self.record.reports[destination.name] = _reports(destination, winners)
+            destination.output.prepare(txn, self.record.reports[destination.name])
+            faults.point("prepare")
+
+        self._each(prepare)
+        self.record.shares = [asdict(share) for share in self._shares(winners, unread)]
+        self.record.phase = "prepared"
+
+    def diff(self) -> Json:
+        """After `prepare`: the outputs' options for the next run, in the shape of the config."""
+        diff: Json = {}
+        for name, destination in self._destinations.items():
+            if destination.diff_path:
+                section = diff
+                for key in destination.diff_path:
+                    section = section.setdefault(key, {})
+                with blame(destination):
+                    section |= destination.output.diff(
+                        self._transaction(destination), self.record.reports[name]
+                    )
+        return diff
+
+    def decide(self) -> None:
+        """The point of no return. If it raises, `decided` says on which side the record stands."""
+        faults.point("decide")
+        self.record.phase = "decided"
+        try:
+            self.save()
+        except OSError:
+            on_disk = read_state(self.path, FORMAT, VERSION)
+            if on_disk is None or on_disk["phase"] != "decided":
+                self.record.phase = "prepared"
+            raise
+        faults.point("decided")
+
+    def finish(self) -> list[ForwarderError]:
+        """Commit wherever that is still to do, and tidy up. Returns the commits that failed.
+
+        What could not be tidied up is logged, and stays in `unsettled`.
+        """
+        failures = []
+        for name in self.uncommitted:
+            try:
+                self._commit(name)
+            except ForwarderError as error:
+                failures.append(error)
+                continue
+            faults.point("commit")
+            self.record.committed.append(name)
+        self.save()  # Only now may a destination forget that it has committed.
+        for name in self.unsettled:
+            if name in self.record.committed:
+                self._settle(name, lambda output, txn: output.release(txn))
+                faults.point("release")
+            elif name in self.record.skipped:
+                self._undo(name)
+        if self.unsettled:
+            self.save()
+        return failures
+
+    def abort(self) -> None:
+        """Undo an undecided commit. What could not be undone is logged, and stays in `unsettled`."""
+        assert not self.decided
+        for name in self.unsettled:
+            self._undo(name)
+        if self.unsettled:
+            if self.record.phase != "open":
+                self.record.phase = "aborting"
+            with suppress(OSError):  # On a full disk the old record serves: aborts can be repeated.
+                self.save()
+
+    def abandon(self, name: str) -> None:
+        """Give up one destination for good, after a last try at removing what is staged there."""
+        self._undo(name)
+        if name not in self.record.settled:
+            self.record.settled.append(name)
+        if name not in self.record.committed:
+            self.record.skipped[name] = "abandoned"
+        self.save()
+
+    def close(self) -> None:
+        for destination in self._destinations.values():
+            if isinstance(destination.output, Relay):
+                destination.output.close()
+
+    def remove(self) -> None:
+        self.path.unlink(missing_ok=True)
+
+    def _each(self, action: Callable[[Destination, Transaction], None]) -> None:
+        for destination in self._root.destinations:
+            if destination.name not in self.record.skipped:
+                with self._skips.guard(self._skippable(destination.name)), blame(destination):
+                    action(destination, self._transaction(destination))
+
+    def _skippable(self, name: str | None) -> Branch | None:
+        """The innermost branch with `skip_if_failed` that leads to this destination."""
+        found = None
+        for node in self._root.walk():
+            if (
+                isinstance(node, Branch)
+                and node.skip_if_failed
+                and name in [d.name for d in node.destinations]
+            ):
+                found = node
+        return found
+
+    def _transaction(self, destination: Destination) -> Transaction:
+        record = self.record
+        return Transaction(
+            f"{record.id}/{destination.name}",
+            destination.schema,
+            record.started_at,
+            record.task_count,
+            record.hosted,
+            record.partial,
+            record.tag,
+            (*record.via, *destination.via),
+        )
+
+    def _call(self, name: str, call: Callable[[Output, Transaction], None]) -> None:
+        if name not in self._destinations:
+            self._destinations[name] = self._restore(name)
+        destination = self._destinations[name]
+        with blame(destination):
+            call(destination.output, self._transaction(destination))
+
+    def _restore(self, name: str) -> Destination:
+        entry = next(each for each in self.record.destinations if each["name"] == name)
+        try:
+            destination = recorded.restore(entry, self.today)
+        except ForwarderError as error:
+            raise ForwarderError(f"{name}: {error}") from None
+        if self._place and entry["in_copy"]:
+            destination.output = self._place(destination)
+        return destination
+
+    def _commit(self, name: str) -> None:
+        self._call(name, lambda output, txn: output.commit(txn, self.record.reports[name]))
+
+    def _undo(self, name: str) -> None:
+        # Where nothing was reached, or a daemon will expire what it holds, there is nothing to come back for.
+        type = next(each["out"]["type"] for each in self.record.destinations if each["name"] == name)
+        expires = type == "forward" and (
+            self.record.phase == "open" or (self.decided and name not in self.record.reports)
+        )
+        self._settle(name, lambda output, txn: output.abort(txn), expires or name in self._unreached)
+
+    def _settle(self, name: str, call: Callable[[Output, Transaction], None], optional: bool = False) -> None:
+        try:
+            self._call(name, call)
+        except ForwarderError as error:
+            if not optional:
+                log.warning("could not remove what was staged; will try again later", reason=str(error))
+                return
+        self.record.settled.append(name)
+
+    def _shares(self, winners: Sequence[Outcome], unread: int) -> Iterator[Share]:
+        read = unread + sum(outcome["rows"] for outcome in winners)
+        for name, destination in self._destinations.items():
+            share = Share(name, destination.type, read, exactly_once=destination.output.exactly_once)
+            if name in self.record.skipped:
+                yield replace(share, skipped=self.record.skipped[name])
+                continue
+            share.written = sum(outcome["written"][name] for outcome in winners)
+            share.rejected = unread + sum(outcome["rejected"][name] for outcome in winners)
+            share.filtered = read - share.written - share.rejected
+            if isinstance(destination.output, Relay):
+                yield from destination.output.shares(self._transaction(destination), share)
+            else:
+                yield share
+
+
+def _describe(pipeline: Pipeline) -> list[Json]:
+    return [recorded.record(destination) for destination in pipeline.destinations]
+
+
+def _reports(destination: Destination, winners: Sequence[Outcome]) -> list[Json]:
+    try:
+        return [outcome["reports"][destination.name] for outcome in winners]
+    except KeyError:
+        raise ForwarderError("it failed earlier, and lacks the rows of a finished task") from None

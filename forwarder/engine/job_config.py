@@ -1,0 +1,86 @@
+"""A job file, with its saved diff laid over it."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import pyarrow as pa
+from pydantic import Field
+
+from forwarder.config.document import read_config
+from forwarder.config.merge import overlay
+from forwarder.config.options import Options, PluginConfig, Size, parse_options
+from forwarder.config.tree import locate, located
+from forwarder.contract import Input
+from forwarder.engine.pipeline import Pipeline
+from forwarder.errors import ConfigError
+from forwarder.registry import load_plugin
+
+
+class ExecOptions(Options):
+    type: Literal["local", "dask"] = Field(
+        "local", description="Where tasks run: here, or on a Dask cluster."
+    )
+    address: str | None = Field(
+        None, description="The Dask scheduler; without it a local cluster is started."
+    )
+    max_threads: int | None = Field(None, ge=1, description="Tasks at once: by default, one a core.")
+    min_output_tasks: int | None = Field(
+        None, ge=1, description="1 keeps each input file in one task, and so in one output file."
+    )
+    name: str | None = Field(
+        None,
+        min_length=1,
+        description="Identifies the job: by default, its file's and its diff file's paths.",
+    )
+    state_dir: str = Field(".forwarder", description="The folder for the job's state and rejects.")
+    guess_plugins: list[str] = Field([], description="More guessers for `guess`.")
+    exclude_guess_plugins: list[str] = Field([], description="Guessers that `guess` leaves out.")
+    guess_sample_buffer_bytes: Size | None = Field(None, description="How much `guess` reads.")
+
+    ignored = frozenset({"preview_sample_buffer_bytes", "page_size"})
+
+
+class JobOptions(Options):
+    input: PluginConfig = Field(alias="in", description="The input.")
+    filters: list[PluginConfig] | None = Field(None, description="The filters, in order.")
+    out: PluginConfig = Field(description="The output.")
+    exec: ExecOptions | None = Field(None, description="How the job runs.")
+
+
+class JobConfig:
+    def __init__(self, path: str | Path, diff_path: str | Path | None = None) -> None:
+        self.path = Path(path)
+        self.diff_path = None if diff_path is None else Path(diff_path)
+        has_diff = self.diff_path is not None and self.diff_path.exists()
+        self.previous_diff = read_config(str(diff_path)) if has_diff else {}
+        self.section = overlay(read_config(path), self.previous_diff)
+        self.options = parse_options(JobOptions, self.section)
+        self.exec = self.options.exec or ExecOptions()
+
+    @property
+    def threads(self) -> int:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return self.exec.max_threads or cores or 1
+
+    @cached_property
+    def input(self) -> Input:
+        plugin: Input = load_plugin("input", self.options.input)
+        return plugin
+
+    def schema(self) -> pa.Schema:
+        with located(self.options.input):
+            return self.input.schema()
+
+    def pipeline(self, schema: pa.Schema) -> Pipeline:
+        pipeline = Pipeline(self.section, schema)
+        claims: dict[str, str] = {}
+        for destination in pipeline.destinations:
+            claim = destination.output.claim
+            if claim is not None and claims.setdefault(claim, destination.name) != destination.name:
+                raise ConfigError(
+                    f"'{destination.name}' would overwrite what '{claims[claim]}' writes",
+                    location=locate(destination.section),
+                )
+        return pipeline

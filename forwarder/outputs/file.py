@@ -1,0 +1,186 @@
+"""The `file` output. Files are staged in a dot-folder beside their target, synced and renamed."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+from pydantic import Field
+
+from forwarder import faults
+from forwarder.config.options import LocalPath
+from forwarder.contract import Json, Output, Task, Transaction, Writer
+from forwarder.durable import make_directories, sync_directory
+from forwarder.errors import ForwarderError
+from forwarder.formats.sink import FileFormat, FileFormatOptions
+from forwarder.outputs.file_names import FileNames
+from forwarder.pages import Page, is_records
+
+_COMMITTING = ".committing"
+"""Once this marker exists, a staged file that is gone has been renamed, not lost."""
+_MOST_OPEN_FILES = 64
+_WRITE_BACK_STEP = 8 << 20
+
+
+class FileOutputOptions(FileFormatOptions):
+    path_prefix: LocalPath = Field(
+        description="What each file's path starts with. Folders are created. On a daemon it may hold "
+        "`${tag}`, `${tag[N]}` and the UTC date parts `%Y %y %m %d %j %H %M`."
+    )
+    file_ext: str = Field(description="What each file's name ends with.")
+    sequence_format: str = Field(
+        "%03d.%02d.", description="The middle of the name, given the task's and the file's number."
+    )
+
+
+class FileOutput(Output):
+    options: FileOutputOptions
+
+    def __init__(self, options: FileOutputOptions) -> None:
+        super().__init__(options)
+        self._format = FileFormat(options)
+        self._names = FileNames(options.path_prefix, options.sequence_format, options.file_ext)
+        self.takes_records = self._format.takes_records
+        self.one_task = self._names.ignores_task
+        self.claim = os.path.realpath(f"{options.path_prefix}{options.sequence_format}{options.file_ext}")
+
+    def check(self, schema: pa.Schema) -> None:
+        self._format.check(schema)
+
+    def begin(self, txn: Transaction) -> None:
+        stage = self._stage(txn)
+        try:
+            make_directories(stage)
+        except OSError as error:
+            reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+            raise ForwarderError(f"cannot write to {stage.parent}: {reason}") from None
+
+    def open(self, txn: Transaction, task: Task) -> Writer:
+        return _FileWriter(self._format, self._names, self._stage(txn), txn, task)
+
+    def prepare(self, txn: Transaction, reports: Sequence[Json]) -> None:
+        targets = set()
+        for staged, target, size in self._files(txn, reports):
+            if not staged.is_file() or staged.stat().st_size != size:
+                raise ForwarderError(f"the staged file {staged} is missing or has changed")
+            make_directories(target.parent)
+            if target.is_dir() or target in targets:
+                raise ForwarderError(f"cannot write {target}: a folder or another task's file has that name")
+            if not os.access(target.parent, os.W_OK) or target.parent.stat().st_dev != staged.stat().st_dev:
+                raise ForwarderError(f"cannot move files from {staged.parent} to {target.parent}")
+            targets.add(target)
+
+    def commit(self, txn: Transaction, reports: Sequence[Json]) -> None:
+        files = list(self._files(txn, reports))
+        marker = self._stage(txn) / _COMMITTING
+        if files and not marker.exists():
+            self.prepare(txn, reports)
+            marker.touch()
+            sync_directory(marker.parent)
+        for staged, target, _ in files:
+            if staged.exists():
+                make_directories(target.parent)
+                try:
+                    staged.replace(target)
+                except OSError as error:
+                    raise ForwarderError(f"cannot write {target}: {error.strerror}") from None
+                faults.point("rename")
+        for folder in {target.parent for _, target, _ in files}:
+            with suppress(FileNotFoundError):  # Whoever reads these files has taken them away.
+                sync_directory(folder)
+
+    def release(self, txn: Transaction) -> None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            shutil.rmtree(self._stage(txn))
+
+    abort = release
+
+    def _stage(self, txn: Transaction) -> Path:
+        return Path(os.path.dirname(self._names.fixed_prefix(txn)), f".forwarder-{txn.key}")
+
+    def _files(self, txn: Transaction, reports: Sequence[Json]) -> Iterator[tuple[Path, Path, int]]:
+        stage = self._stage(txn)
+        for report in reports:
+            for staged, target, size in report["files"]:
+                yield stage / staged, stage.parent / target, size
+
+
+class _StagedFile:
+    def __init__(self, path: Path, target: str, format: FileFormat, schema: pa.Schema) -> None:
+        self.path = path
+        self.target = target
+        self.file = path.open("wb")
+        self._writer = format.open(self.file, schema)
+        self._written_back = 0
+
+    def write(self, page: Page) -> None:
+        self._writer.write(page)
+        # Start the disk early, so that the sync at the end has little left to wait for.
+        if (size := self.file.tell()) - self._written_back >= _WRITE_BACK_STEP and hasattr(
+            os, "posix_fadvise"
+        ):
+            os.posix_fadvise(self.file.fileno(), self._written_back, 0, os.POSIX_FADV_DONTNEED)
+            self._written_back = size
+
+    def finish(self) -> list[str | int]:
+        with self.file:
+            self._writer.finish()
+            self.file.flush()
+            os.fsync(self.file.fileno())
+            return [self.path.name, self.target, self.file.tell()]
+
+
+class _FileWriter(Writer):
+    def __init__(
+        self, format: FileFormat, names: FileNames, stage: Path, txn: Transaction, task: Task
+    ) -> None:
+        self._format = format
+        self._names = names
+        self._stage = stage
+        self._txn = txn
+        self._task = task
+        self._open: dict[str, _StagedFile] = {}
+        self._finished: list[list[str | int]] = []
+        if not txn.hosted:  # As in Embulk, a job's task leaves a file even if it has no rows.
+            self._file(names.prefix(txn))
+
+    def write(self, page: Page) -> None:
+        if is_records(page.schema):
+            self.write_events(page, page)
+        else:
+            self._file(self._names.prefix(self._txn)).write(page)
+
+    def write_events(self, page: Page, events: Page) -> None:
+        for prefix, rows in self._names.split(page, events):
+            self._file(prefix).write(rows)
+
+    def finish(self) -> Json:
+        while self._open:
+            self._finish_oldest()
+        sync_directory(self._stage)
+        return {"files": self._finished}
+
+    def close(self) -> None:
+        for staged in self._open.values():
+            with suppress(OSError):
+                staged.file.close()
+            staged.path.unlink(missing_ok=True)
+
+    def _file(self, prefix: str) -> _StagedFile:
+        if prefix not in self._open:
+            if len(self._open) >= _MOST_OPEN_FILES:
+                self._finish_oldest()
+            number = len(self._finished) + len(self._open)
+            target = os.path.relpath(
+                self._names.name(self._txn, prefix, self._task.index, number), self._stage.parent
+            )
+            path = self._stage / f".{self._task.index}.{self._task.attempt}.{number}"
+            self._open[prefix] = _StagedFile(path, target, self._format, self._txn.schema)
+        return self._open[prefix]
+
+    def _finish_oldest(self) -> None:
+        prefix = next(iter(self._open))
+        self._finished.append(self._open[prefix].finish())
+        del self._open[prefix]
