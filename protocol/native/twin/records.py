@@ -81,8 +81,9 @@ def keys(offsets: Buffer, data: Buffer) -> Column:
 
 def select(offsets: Buffer, data: Buffer, names: Sequence[bytes], keep: bool) -> Column:
     """Keep only the named keys, or drop them."""
+    named = set(names)
     return column(
-        _record(pair for pair in _pairs(record) if (pair.name in names) == keep)
+        _record(pair for pair in _pairs(record) if (pair.name in named) == keep)
         for record in slots(offsets, data)
     )
 
@@ -91,12 +92,13 @@ def rename(offsets: Buffer, data: Buffer, old: Sequence[bytes], new: Sequence[by
     """Rename all at once. A renamed key displaces one that already had the new name."""
     if len(old) != len(new):
         raise ValueError("the columns differ in length")
+    targets = dict(zip(reversed(old), reversed(new), strict=True))
 
     def renamed(pairs: list[_Pair]) -> Iterable[_Pair]:
-        taken = {new[old.index(pair.name)] for pair in pairs if pair.name in old}
+        taken = {targets[pair.name] for pair in pairs if pair.name in targets}
         for pair in pairs:
-            if pair.name in old:
-                yield _named(new[old.index(pair.name)], pair.value)
+            if pair.name in targets:
+                yield _named(targets[pair.name], pair.value)
             elif pair.name not in taken:
                 yield pair
 

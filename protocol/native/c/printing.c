@@ -1,0 +1,221 @@
+/* msgpack values as JSON and as text, by the rules of docs/records.md. */
+#include "kernel.h"
+
+#include <math.h>
+
+#define REPLACEMENT "\xef\xbf\xbd"
+#define EACH_BYTE(byte) (UINT64_C(0x0101010101010101) * (byte))
+
+static const char HEX_DIGITS[] = "0123456789abcdef";
+
+/* Takes one character off `rest`, or else the longest start of one, as Python's decoder does. */
+INLINE bool read_character(Bytes *rest) {
+    uint8_t first = *rest->start++;
+    if (first < 0x80) return true;
+    if (first < 0xc2 || first > 0xf4) return false;
+    uint8_t low = first == 0xe0 ? 0xa0 : first == 0xf0 ? 0x90 : 0x80;
+    uint8_t high = first == 0xed ? 0x9f : first == 0xf4 ? 0x8f : 0xbf;
+    for (int left = first < 0xe0 ? 1 : first < 0xf0 ? 2 : 3; left; left--, low = 0x80, high = 0xbf) {
+        if (rest->start == rest->end || *rest->start < low || *rest->start > high) return false;
+        rest->start++;
+    }
+    return true;
+}
+
+/* Passes over valid UTF-8, and returns the size of the invalid bytes that it stopped at. */
+static size_t skip_valid(Bytes *rest) {
+    while (rest->start < rest->end) {
+        uint64_t word;
+        if (size_of(*rest) >= 8 && (memcpy(&word, rest->start, 8), !(word & EACH_BYTE(0x80)))) {
+            rest->start += 8;
+            continue;
+        }
+        Bytes after = *rest;
+        if (!read_character(&after)) return (size_t)(after.start - rest->start);
+        *rest = after;
+    }
+    return 0;
+}
+
+bool is_utf8(Bytes text) { return !skip_valid(&text); }
+
+static void print_repaired(Output *output, Bytes text) {
+    while (text.start < text.end) {
+        const uint8_t *start = text.start;
+        size_t invalid = skip_valid(&text);
+        append_bytes(output, (Bytes){start, text.start});
+        if (invalid) append_bytes(output, LITERAL(REPLACEMENT));
+        text.start += invalid;
+    }
+}
+
+/* How many of these eight bytes, from the first, are ASCII that JSON does not escape. */
+INLINE size_t count_plain(const uint8_t *bytes) {
+    uint64_t word;
+    memcpy(&word, bytes, 8);
+#if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
+    word = __builtin_bswap64(word);
+#endif
+    /* A byte's top bit ends up set if it is 0x80 or more, below 0x20, a quote or a backslash. A borrow
+     * can mark later bytes too, but never an earlier one. */
+    uint64_t marks = (word | ((word ^ EACH_BYTE(0x02)) - EACH_BYTE(0x21)) | ((word ^ EACH_BYTE('\\')) - EACH_BYTE(1))) &
+                     EACH_BYTE(0x80);
+    return marks ? (size_t)__builtin_ctzll(marks) / 8 : 8;
+}
+
+/* Prints the first character of `text`, and any others beyond ASCII that follow. Returns where it stopped. */
+static const uint8_t *print_with_care(Output *output, Bytes text) {
+    static const char SHORT_ESCAPES[0x80] = {['"'] = '"',  ['\\'] = '\\', ['\b'] = 'b', ['\f'] = 'f',
+                                             ['\n'] = 'n', ['\r'] = 'r',  ['\t'] = 't'};
+    const uint8_t *start = text.start, first = *text.start++;
+    if (first >= 0x80) {
+        while (text.start < text.end && *text.start >= 0x80) text.start++;
+        print_repaired(output, (Bytes){start, text.start});
+    } else if (SHORT_ESCAPES[first]) {
+        append(output, (char[]){'\\', SHORT_ESCAPES[first]}, 2);
+    } else if (first < 0x20) {
+        append(output, (char[]){'\\', 'u', '0', '0', HEX_DIGITS[first >> 4], HEX_DIGITS[first & 15]}, 6);
+    } else {
+        append_byte(output, first);
+    }
+    return text.start;
+}
+
+/* Copies eight bytes at a time, also past the end of `text`, but never past `readable`. */
+INLINE void print_string(Output *output, Bytes text, const uint8_t *readable) {
+    uint8_t *cursor = reserve(output, size_of(text) + 10);
+    *cursor++ = '"';
+    for (;;) {
+        size_t plain = 0;
+        if (!UNLIKELY(readable - text.start < 8)) {
+            memcpy(cursor, text.start, 8);
+            plain = count_plain(text.start);
+        }
+        if (plain >= size_of(text)) break;
+        if (UNLIKELY(plain < 8)) {
+            output->cursor = cursor + plain;
+            text.start = print_with_care(output, (Bytes){text.start + plain, text.end});
+            cursor = reserve(output, size_of(text) + 10);
+        } else {
+            cursor += 8;
+            text.start += 8;
+        }
+    }
+    cursor += size_of(text);
+    *cursor = '"';
+    output->cursor = cursor + 1;
+}
+
+static void print_hex(Output *output, Bytes bytes) {
+    for (const uint8_t *byte = bytes.start; byte < bytes.end; byte++)
+        append(output, (char[]){HEX_DIGITS[*byte >> 4], HEX_DIGITS[*byte & 15]}, 2);
+}
+
+INLINE void print_integer(Output *output, uint64_t bits, bool negative) {
+    if (negative) append_byte(output, '-');
+    print_unsigned(output, negative ? -bits : bits);
+}
+
+static void print_ext(Output *output, Bytes payload) {
+    int8_t code = (int8_t)*payload.start++;
+    append_bytes(output, LITERAL("{\"ext\":"));
+    print_integer(output, (uint64_t)code, code < 0);
+    append_bytes(output, LITERAL(",\"hex\":\""));
+    print_hex(output, payload);
+    append_bytes(output, LITERAL("\"}"));
+}
+
+static const uint8_t *print_container(Output *, Head, Bytes rest, const uint8_t *readable, int depth);
+
+INLINE void print_json(Output *output, Bytes *rest, const uint8_t *readable, int depth) {
+    Value value = read_value(rest);
+    if (is_text(value.head)) print_string(output, value.payload, readable);
+    else if (value.head.type == INTEGER) print_integer(output, integer_bits(value), is_negative(value));
+    else if (is_container(value.head)) rest->start = print_container(output, value.head, *rest, readable, depth);
+    else if (value.head.type == FLOAT && isfinite(float_value(value))) print_finite(output, float_value(value));
+    else if (value.head.type == EXT) print_ext(output, value.payload);
+    else if (value.head.code == 0xc3) append_bytes(output, LITERAL("true"));
+    else if (value.head.code == 0xc2) append_bytes(output, LITERAL("false"));
+    else append_bytes(output, LITERAL("null"));
+}
+
+INLINE void print_key(Output *output, Bytes *rest, const uint8_t *readable) {
+    const uint8_t *start = rest->start;
+    Value key = read_value(rest);
+    if (UNLIKELY(!is_text(key.head))) { /* its name has nothing to escape */
+        append_byte(output, '"');
+        print_key_name(output, (Bytes){start, skip(rest, key.head.children).end});
+        append_byte(output, '"');
+    } else {
+        print_string(output, key.payload, readable);
+    }
+    append_byte(output, ':');
+}
+
+/* Returns where its items end, or NULL if they are nested too deep. */
+static const uint8_t *print_container(Output *output, Head head, Bytes rest, const uint8_t *readable, int depth) {
+    if (depth >= MAX_PRINTED_DEPTH) return NULL;
+    bool is_map = head.type == MAP;
+    append_byte(output, is_map ? '{' : '[');
+    for (uint64_t left = head.children >> is_map; left; left--) {
+        if (is_map) print_key(output, &rest, readable);
+        print_json(output, &rest, readable, depth + 1);
+        if (UNLIKELY(!rest.start)) return NULL;
+        if (left > 1) append_byte(output, ',');
+    }
+    append_byte(output, is_map ? '}' : ']');
+    return rest.start;
+}
+
+static void print_slot(Output *output, Bytes raw, const uint8_t *readable) {
+    Bytes rest = raw;
+    print_json(output, &rest, readable, 0);
+    if (!rest.start) {
+        whole(raw); /* broken framing is the graver fault */
+        FAIL_TOO_DEEP(MAX_PRINTED_DEPTH);
+    }
+    expect_end(rest);
+}
+
+static void print_text(Output *output, Bytes raw) {
+    Value value = peek(raw);
+    double number = value.head.type == FLOAT ? float_value(value) : 0;
+    if (is_text(value.head)) print_repaired(output, value.payload);
+    else if (isnan(number)) append_bytes(output, LITERAL("NaN"));
+    else if (isinf(number)) append_bytes(output, number < 0 ? LITERAL("-Infinity") : LITERAL("Infinity"));
+    else print_slot(output, raw, raw.end);
+}
+
+void print_key_name(Output *output, Bytes key) {
+    Head head = peek(key).head;
+    if (is_container(head) || head.type == EXT) print_hex(output, key);
+    else print_text(output, key);
+}
+
+PyObject *kernel_to_json(Call *call) {
+    Column values = column_argument(call);
+    bool newline = integer_argument(call);
+    ColumnOutput texts = new_column(call, values.count, column_size(values) + column_size(values) / 2);
+    release_gil(call, column_size(values));
+    for (size_t row = 0; row < values.count; row++) {
+        Bytes raw = slot(values, row);
+        if (size_of(raw)) {
+            print_slot(texts.data, raw, values.data.end);
+            if (newline) append_byte(texts.data, '\n');
+        }
+        end_slot(texts);
+    }
+    return give_column(call, texts);
+}
+
+PyObject *kernel_to_text(Call *call) {
+    Column values = column_argument(call);
+    ColumnOutput texts = new_column(call, values.count, column_size(values));
+    release_gil(call, column_size(values));
+    for (size_t row = 0; row < values.count; row++) {
+        Bytes raw = slot(values, row);
+        if (size_of(raw)) print_text(texts.data, whole(raw));
+        end_slot(texts);
+    }
+    return give_column(call, texts);
+}

@@ -1,0 +1,235 @@
+/* Finding messages in a stream, and events in entries. */
+#include "kernel.h"
+
+#define MAX_PENDING (INT64_C(1) << 60)
+#define HEADS_UNDER_GIL (1 << 16)
+
+/* What stands in for an entry's nanoseconds when it has none. */
+enum { TIME_NONE = -1, TIME_MARKER = -2, TIME_BAD = -3 };
+
+typedef struct {
+    int fault;
+    int64_t time;
+    Bytes record;
+} Entry;
+
+typedef struct {
+    Bytes tag;
+    Output *entries;
+} Run;
+
+/* The data from the position in the next argument on. */
+static Bytes rest_argument(Call *call, Bytes data) {
+    int64_t position = integer_argument(call);
+    require(position >= 0 && (uint64_t)position <= size_of(data), "the position is outside the data");
+    return (Bytes){data.start + position, data.end};
+}
+
+PyObject *kernel_scan(Call *call) {
+    Bytes data = bytes_argument(call);
+    uint64_t position = (uint64_t)(rest_argument(call, data).start - data.start);
+    int64_t pending = integer_argument(call);
+    for (size_t heads = 0; pending > 0 && pending < MAX_PENDING && position < size_of(data); heads++) {
+        /* The size says little here: a packed message of any size has a dozen heads. */
+        if (UNLIKELY(heads == HEADS_UNDER_GIL)) release_gil(call, size_of(data) - position);
+        Head head;
+        if (!read_head(data.start + position, data.end, &head)) {
+            if (data.start[position] == 0xc1) fail_to_read((Bytes){data.start + position, data.end});
+            break;
+        }
+        position += head.length + head.size;
+        pending += (int64_t)head.children - 1;
+    }
+    hold_gil(call);
+    return Py_BuildValue("KL", (unsigned long long)position, (long long)pending);
+}
+
+PyObject *kernel_scan_json(Call *call) {
+    enum { OUTSIDE, IN_STRING, ESCAPED };
+    Bytes data = bytes_argument(call), rest = rest_argument(call, data);
+    long long depth = integer_argument(call), state = integer_argument(call);
+    while (rest.start < rest.end) {
+        uint8_t byte = *rest.start++;
+        if (state == ESCAPED) state = IN_STRING;
+        else if (state == IN_STRING) state = byte == '"' ? OUTSIDE : byte == '\\' ? ESCAPED : IN_STRING;
+        else if (byte == '"') state = IN_STRING;
+        else if (byte == '[' || byte == '{') depth++;
+        else if ((byte == ']' || byte == '}') && --depth <= 0) {
+            depth = 0;
+            break;
+        }
+    }
+    return Py_BuildValue("nLL", rest.start - data.start, depth, state);
+}
+
+static bool nests_within(Bytes *rest, int levels) {
+    Head head = read_value(rest).head;
+    if (is_container(head) && !levels) return false;
+    for (uint64_t i = 0; i < head.children; i++)
+        if (!nests_within(rest, levels - 1)) return false;
+    return true;
+}
+
+/* Nearly every value has too few arrays and maps for its depth to need measuring. */
+INLINE bool is_too_deep(Bytes value, size_t containers) {
+    return UNLIKELY(containers > MAX_DEPTH) && !nests_within(&value, MAX_DEPTH);
+}
+
+static bool asks_nothing(Bytes options) {
+    Head head = read_value(&options).head;
+    if (head.type != MAP) return head.type == NIL;
+    for (uint64_t i = 0; i < head.children; i += 2) {
+        Value key = read_value(&options);
+        if (!is_text(key.head)) return false;
+        Bytes value = skip(&options, 1);
+        if (!equal(key.payload, LITERAL("size")) && !equal(key.payload, LITERAL("metadata")) &&
+            !(equal(key.payload, LITERAL("fluent_signal")) && equal(value, LITERAL("\0"))))
+            return false;
+    }
+    return true;
+}
+
+/* Takes `[tag, time, record, options?]` off `rest`, if it is whole and asks for nothing. */
+INLINE bool read_single(Bytes *rest, Bytes *tag, Bytes *event) {
+    const uint8_t *start = rest->start;
+    if (start == rest->end || (*start != 0x93 && *start != 0x94)) return false;
+    bool has_options = *rest->start++ == 0x94;
+    Value name;
+    if (!try_read(rest, &name) || !is_text(name.head) || name.head.size > MAX_TAG_SIZE) return false;
+    Head time;
+    if (!read_head(rest->start, rest->end, &time) || is_text(time) || time.type == ARRAY) return false;
+    size_t containers = 1;
+    if (!try_skip(rest, 2, &containers)) return false;
+    *tag = name.payload;
+    *event = (Bytes){tag->end, rest->start};
+    if (has_options && !(try_skip(rest, 1, &containers) && asks_nothing((Bytes){event->end, rest->start})))
+        return false;
+    return !is_too_deep((Bytes){start, rest->start}, containers);
+}
+
+PyObject *kernel_gather(Call *call) {
+    Bytes data = bytes_argument(call), rest = rest_argument(call, data), after = rest, tag, event;
+    int64_t max_size = integer_argument(call);
+    const uint8_t *first = rest.start;
+    Run runs[MAX_GATHERED_TAGS];
+    size_t count = 0, run = 0;
+    while (read_single(&after, &tag, &event) && after.start - rest.start <= max_size) {
+        if (!count || !equal(runs[run].tag, tag)) {
+            for (run = 0; run < count && !equal(runs[run].tag, tag);) run++;
+            if (run == MAX_GATHERED_TAGS) break;
+            if (run == count) runs[count++] = (Run){tag, new_output(call, size_of(event) + 1)};
+        }
+        append_byte(runs[run].entries, 0x92);
+        append_bytes(runs[run].entries, event);
+        rest = after;
+        release_gil(call, (size_t)(rest.start - first)); /* by work done: a run may end at any message */
+    }
+    hold_gil(call);
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; list && i < count; i++) {
+        tag = runs[i].tag;
+        PyObject *item = Py_BuildValue("y#N", tag.start, tag.end - tag.start, give(call, runs[i].entries));
+        if (item) PyList_SET_ITEM(list, i, item);
+        else Py_CLEAR(list);
+    }
+    return Py_BuildValue("nN", rest.start - data.start, list);
+}
+
+INLINE int64_t read_time(Bytes raw) {
+    Value value = read_value(&raw);
+    if (value.head.type == ARRAY) { /* Fluent Bit's [time, metadata] */
+        if (value.head.children != 2) return TIME_BAD;
+        value = read_value(&raw);
+    }
+    if (value.head.type == EXT && value.head.size == 9 && value.payload.start[0] == 0) {
+        int64_t seconds = (int64_t)big_endian(value.payload.start + 1, 4);
+        int64_t nanoseconds = (int64_t)big_endian(value.payload.start + 5, 4);
+        if (seconds >= TIME_END) return nanoseconds ? TIME_BAD : TIME_MARKER;
+        return nanoseconds < SECOND ? seconds * SECOND + nanoseconds : TIME_BAD;
+    }
+    if (value.head.type == INTEGER) {
+        uint64_t seconds = integer_bits(value);
+        return seconds < TIME_END ? (int64_t)seconds * SECOND : TIME_BAD;
+    }
+    if (value.head.type == FLOAT) {
+        double time = float_value(value);
+        if (!(time >= 0 && time < TIME_END)) return TIME_BAD;
+        int64_t seconds = (int64_t)time, microseconds = (int64_t)((time - (double)seconds) * 1e6 + 0.5);
+        int64_t nanoseconds = seconds * SECOND + microseconds * 1000;
+        return nanoseconds < TIME_END * SECOND ? nanoseconds : TIME_BAD;
+    }
+    return value.head.type == NIL ? TIME_NONE : TIME_BAD;
+}
+
+INLINE Entry read_entry(Bytes *rest) {
+    Bytes entry = *rest;
+    size_t containers = 0;
+    if (!try_skip(rest, 1, &containers)) fail_to_read(*rest);
+    entry.end = rest->start;
+    if (is_too_deep(entry, containers)) FAIL_TOO_DEEP(MAX_DEPTH);
+    Head head = read_value(&entry).head;
+    if (head.type != ARRAY || head.children != 2) return (Entry){FAULT_SHAPE, TIME_BAD, entry};
+    int64_t time = read_time(skip(&entry, 1));
+    int fault = time == TIME_BAD ? FAULT_TIME : peek(entry).head.type != MAP ? FAULT_RECORD : NO_FAULT;
+    return (Entry){fault, time, entry};
+}
+
+PyObject *kernel_check(Call *call) {
+    Bytes rest = bytes_argument(call);
+    Py_ssize_t count = 0;
+    bool whole_seconds = true;
+    release_gil(call, size_of(rest));
+    while (rest.start < rest.end) {
+        int64_t time = read_entry(&rest).time;
+        count += time != TIME_MARKER;
+        if (whole_seconds && time > 0 && time % SECOND) whole_seconds = false;
+    }
+    hold_gil(call);
+    return Py_BuildValue("nN", count, PyBool_FromLong(whole_seconds));
+}
+
+typedef long long BadEntry[4];
+
+static PyObject *list_bad_entries(const Output *bad) {
+    const BadEntry *entries = (const BadEntry *)bad->start;
+    size_t count = written(bad) / sizeof(BadEntry);
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; list && i < count; i++) {
+        PyObject *item = Py_BuildValue("LLLL", entries[i][0], entries[i][1], entries[i][2], entries[i][3]);
+        if (item) PyList_SET_ITEM(list, i, item);
+        else Py_CLEAR(list);
+    }
+    return list;
+}
+
+PyObject *kernel_split(Call *call) {
+    Bytes data = bytes_argument(call), rest = rest_argument(call, data);
+    int64_t index = integer_argument(call), arrived = integer_argument(call);
+    int64_t max_count = integer_argument(call), max_size = integer_argument(call);
+    size_t size = (uint64_t)max_size < size_of(rest) ? (size_t)max_size : size_of(rest), guess = size / 128;
+    Output *times = new_output(call, 8 * guess), *indexes = new_output(call, 8 * guess);
+    Output *bad = new_output(call, 0);
+    ColumnOutput records = new_column(call, guess, size);
+    release_gil(call, size);
+    const uint8_t *first = rest.start;
+    for (int64_t count = 0; rest.start < rest.end && count < max_count && rest.start - first < max_size;) {
+        const uint8_t *start = rest.start;
+        Entry entry = read_entry(&rest);
+        if (entry.time == TIME_MARKER) continue;
+        if (entry.fault) {
+            BadEntry found = {index, start - data.start, rest.start - data.start, entry.fault};
+            append(bad, found, sizeof found);
+        } else {
+            append(times, entry.time == TIME_NONE ? &arrived : &entry.time, sizeof(int64_t));
+            append(indexes, &index, sizeof index);
+            append_bytes(records.data, entry.record);
+            end_slot(records);
+        }
+        if (index == INT64_MAX) fail(PyExc_OverflowError, "the index is too large");
+        index++;
+        count++;
+    }
+    hold_gil(call);
+    return Py_BuildValue("nLNNNN", rest.start - data.start, (long long)index, give(call, times),
+                         give(call, indexes), give_column(call, records), list_bad_entries(bad));
+}
