@@ -5,7 +5,7 @@ from typing import Self
 import pyarrow as pa
 from pydantic import Field, model_validator
 
-from forwarder import pages
+from forwarder import pages, records
 from forwarder.config.options import Options
 from forwarder.contract import Filter, Task
 from forwarder.pages import Page
@@ -29,6 +29,9 @@ class RemoveColumnsFilter(Filter):
     def bind(self, schema: pa.Schema) -> pa.Schema:
         self._keeps = self.options.keep is not None
         self._names = self.options.keep or self.options.remove or []
+        self._on_records = pages.is_records(schema)
+        if self._on_records:
+            return schema
         if not self.options.accept_unmatched_columns:
             for position, name in enumerate(self._names):
                 pages.column_index(schema, name, "keep" if self._keeps else "remove", position)
@@ -36,4 +39,7 @@ class RemoveColumnsFilter(Filter):
         return pa.schema([schema.field(i) for i in self._kept])
 
     def apply(self, page: Page, task: Task) -> Page:
+        if self._on_records:
+            select = records.keep if self._keeps else records.drop
+            return records.with_records(page, select(page.column(pages.RECORD), self._names))
         return page.select(self._kept)

@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, field_validator, model_validator
 
-from forwarder import pages
+from forwarder import pages, records
 from forwarder.config.options import Options
 from forwarder.contract import Filter, Task
 from forwarder.errors import nearest
 from forwarder.filters.row.compare import column_test
+from forwarder.filters.row.on_records import key_test
 from forwarder.filters.row.syntax import (
     TEXT_OPERATORS,
     Comparison,
@@ -30,7 +31,10 @@ Condition: TypeAlias = Callable[[Page], pa.Array]
 
 _OPERATORS = {
     **{name: name for name in ("=", "<", "<=", ">", ">=", "IS NULL", *TEXT_OPERATORS)},
-    **{"==": "=", "STARTSWITH": "START_WITH", "ENDSWITH": "END_WITH", "CONTAINS": "INCLUDE"},
+    "==": "=",
+    "STARTSWITH": "START_WITH",
+    "ENDSWITH": "END_WITH",
+    "CONTAINS": "INCLUDE",
 }
 _NEGATED_OPERATORS = {"!=": "=", "<>": "=", "IS NOT NULL": "IS NULL"}
 
@@ -44,7 +48,7 @@ class ConditionOptions(Options):
     )
     argument: bool | int | float | str | None = Field(None, description="The value to compare with.")
     negated: bool = Field(False, alias="not", description="Turn the result round.")
-    format: str = Field("%Y-%m-%d %H:%M:%S.%N %z", description="The format of a timestamp argument.")
+    format: str | None = Field(None, description="The format of a timestamp argument, if not as in `where`.")
     timezone: str = Field("UTC", description="The zone of a timestamp argument that names none.")
 
     @field_validator("operator")
@@ -103,7 +107,8 @@ class RowFilter(Filter):
         return schema
 
     def apply(self, page: Page, task: Task) -> Page:
-        return page.filter(self._condition(page).fill_null(True))
+        kept = self._condition(page)
+        return page.filter(kept.fill_null(True)) if kept.false_count else page
 
 
 def _compile(expression: Expression, schema: pa.Schema) -> Condition:
@@ -114,6 +119,9 @@ def _compile(expression: Expression, schema: pa.Schema) -> Condition:
         operands = [_compile(operand, schema) for operand in expression.operands]
         join = pc.and_kleene if expression.word == "AND" else pc.or_kleene
         return lambda page: reduce(join, (operand(page) for operand in operands))
+    if pages.is_records(schema):
+        answer = key_test(expression)
+        return lambda page: answer(records.lift(page.column(pages.RECORD), expression.column))
     index = pages.column_index(schema, expression.column, *expression.option)
     if expression.operator == "IS NULL":
         return lambda page: page.column(index).is_null()

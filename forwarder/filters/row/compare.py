@@ -13,8 +13,10 @@ import pyarrow.compute as pc
 
 from forwarder import pages
 from forwarder.errors import ConfigError
+from forwarder.filters.casts import TICKS_A_SECOND
 from forwarder.filters.java_regex import ValueRegex
-from forwarder.filters.row.syntax import NUMBER, TEXT_OPERATORS, Comparison, Constant, Time, Untyped
+from forwarder.filters.row.syntax import NUMBER, TEXT_OPERATORS, Comparison, Constant, Time, Untyped, as_text
+from forwarder.formats.timestamps import TimestampParser
 
 Test: TypeAlias = Callable[[pa.Array], pa.Array]
 """Gives a boolean for each value, or null where the value is null."""
@@ -27,7 +29,6 @@ _ORDERINGS = {
     ">=": (pc.greater_equal, operator.ge),
 }
 _SEARCHES = {"START_WITH": pc.starts_with, "END_WITH": pc.ends_with, "INCLUDE": pc.match_substring}
-_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _STANDARD_TIME = re.compile(
     r"(\d{4})-(\d\d?)-(\d\d?)(?:[ T](\d\d?):(\d\d?):(\d\d?)(\.\d+)?)? *(Z|[-+][\d:]+|[A-Za-z][\w/+-]*)?",
     re.ASCII,
@@ -73,7 +74,7 @@ def time_test(sign: str, seconds: Fraction, type: pa.DataType) -> Test:
     if type == pa.date32():
         ticks, storage = seconds / 86400, pa.int32()
     else:
-        ticks, storage = seconds * _TICKS_A_SECOND[getattr(type, "unit", "ms")], pa.int64()
+        ticks, storage = seconds * TICKS_A_SECOND[getattr(type, "unit", "ms")], pa.int64()
     test = _exact_test(sign, ticks, storage)
     return lambda values: test(values.cast(storage))
 
@@ -81,8 +82,6 @@ def time_test(sign: str, seconds: Fraction, type: pa.DataType) -> Test:
 def epoch_seconds(time: Time, comparison: Comparison) -> Fraction:
     if isinstance(time.value, Decimal):
         return Fraction(time.value)
-    from forwarder.formats.timestamps import TimestampParser
-
     text, format, fraction = time.value, time.format, Fraction(0)
     if format is None and (match := _STANDARD_TIME.fullmatch(text.strip())):
         # The fraction is added apart, since the parser stops at microseconds.
@@ -122,7 +121,7 @@ def _exact_test(sign: str, constant: Fraction, type: pa.DataType) -> Test:
 def _typed(argument: Untyped, type: pa.DataType, is_time: bool, is_text: bool) -> Constant:
     value = argument.value
     if is_text:
-        return str(value).lower() if isinstance(value, bool) else str(value)
+        return as_text(value)
     if is_time and not isinstance(value, bool):
         return Time(str(value), argument.format, argument.timezone)
     if isinstance(value, str) and pa.types.is_boolean(type):

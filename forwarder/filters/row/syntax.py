@@ -27,8 +27,12 @@ class Untyped:
     """An `argument` of the older syntax, which takes the type of its column."""
 
     value: bool | Decimal | str
-    format: str
+    format: str | None
     timezone: str
+
+
+def as_text(value: bool | Decimal | str) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 Constant: TypeAlias = bool | Decimal | str | Time | Untyped

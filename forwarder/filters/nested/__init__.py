@@ -1,0 +1,1 @@
+"""Work inside records and json columns. Both are handled as columns of msgpack values."""
