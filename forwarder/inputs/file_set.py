@@ -89,7 +89,7 @@ class FileSetInput(Input):
 
     def plan(self) -> Plan:
         tasks = [
-            {**file._asdict(), "start": start, "end": end}
+            {**file._asdict(), "start": start, "end": end, "continues": start > 0}
             for file in (self.files if self._resolved_format().parser else [])
             for start, end in pairwise([0, *self._cuts(file), file.size])
         ]

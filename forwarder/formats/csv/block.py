@@ -1,0 +1,140 @@
+"""A block of lines to columns of text: in bulk where that is right, and a record at a time elsewhere."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from forwarder.formats.csv.bulk import BulkReader, FieldTooLong, flags
+from forwarder.formats.csv.irregular import ArrowDialect, IrregularRecords, is_utf8
+from forwarder.formats.csv.lines import LineBreaks, LineIndex
+from forwarder.formats.csv.options import CsvOptions
+from forwarder.formats.csv.tokenizer import Incomplete, Record, Tokenizer
+
+
+@dataclass
+class Block:
+    """Lines are numbered from 0."""
+
+    columns: list[pa.Array]
+    lines: pa.Array | None
+    """Where each row begins; None if every line is a row."""
+    problems: dict[int, str]
+    """Why the record that begins at a line is no row."""
+    line_count: int
+    unused: bytes
+    """The beginning of a record that goes on in the next block."""
+    index: LineIndex
+
+
+class _Division(NamedTuple):
+    regular: bytes
+    records: dict[int, Record]
+    """The irregular ones, by their first line."""
+    taken_lines: list[int]
+    """All the lines of those."""
+    end: int
+
+
+class BlockReader:
+    def __init__(self, options: CsvOptions, breaks: LineBreaks, tokenizer: Tokenizer) -> None:
+        self._options = options
+        self._breaks = breaks
+        self._tokenizer = tokenizer
+        self._dialect = ArrowDialect(options)
+        self._bulk = BulkReader(options, self._dialect)
+        self._width = len(options.columns)
+
+    def read(self, data: bytes, final: bool) -> Block:
+        index = LineIndex(data, self._breaks)
+        try:
+            return self._read(data, final, index, IrregularRecords(self._dialect, data, index))
+        except FieldTooLong:
+            return self._read(data, final, index, None)
+
+    def _read(self, data: bytes, final: bool, index: LineIndex, irregular: IrregularRecords | None) -> Block:
+        regular, records, taken_lines, end = self._divide(data, final, index, irregular)
+        columns, lines, left_out, line_count = self._bulk.read(regular, self._usual_width(regular))
+        rows = len(columns[0])
+        columns = columns[: self._width] + [pa.nulls(rows, pa.string())] * (self._width - len(columns))
+        line_count += len(taken_lines)
+        if records:  # The bulk reader's line numbers leave out the lines that it was not given.
+            given = pc.indices_nonzero(pc.invert(flags(line_count, taken_lines))).cast(pa.int64())
+            lines = given if lines is None else given.take(lines)
+            left_out = given.take(pa.array(left_out, pa.int64())).to_pylist()
+        for line in left_out:
+            records[line] = self._tokenizer.record(data, index.start_of(line), final)
+        block = Block(columns, lines, {}, line_count, data[end:], index)
+        self._add(block, records)
+        return block
+
+    def _divide(
+        self, data: bytes, final: bool, index: LineIndex, irregular: IrregularRecords | None
+    ) -> _Division:
+        """Take the irregular records out. With no search for them, all are."""
+        regular: list[bytes] = []
+        records: dict[int, Record] = {}
+        taken_lines: list[int] = []
+        position = 0
+        while position < len(data):
+            start = irregular.next(position) if irregular else position
+            regular.append(data[position:start])
+            position = start
+            if start == len(data):
+                break
+            try:
+                record = self._tokenizer.record(data, start, final)
+            except Incomplete:
+                break
+            line = index.number_at(start)
+            records[line] = record
+            taken_lines += range(line, index.number_at(record.end) + 1)
+            position = record.next
+        if len(regular) > 1:  # A CR and an LF that become neighbours would count as one line break.
+            regular = [lines + b"\n" if lines.endswith(b"\r") else lines for lines in regular]
+        return _Division(b"".join(regular), records, taken_lines, position)
+
+    def _usual_width(self, regular: bytes) -> int:
+        """Where rows may be shorter or longer, often all are."""
+        options, position, widths = self._options, 0, [self._width]
+        if options.allow_optional_columns or options.allow_extra_columns:
+            while position < len(regular) and len(widths) < 16:
+                record = self._tokenizer.record(regular, position, final=True)
+                widths += (
+                    [len(record.fields)] if record.fields and self._fits(len(record.fields)) else widths[:1]
+                )
+                position = record.next
+        return max(widths, key=widths.count)
+
+    def _fits(self, width: int) -> bool:
+        if width < self._width:
+            return self._options.allow_optional_columns
+        return width == self._width or self._options.allow_extra_columns
+
+    def _add(self, block: Block, records: dict[int, Record]) -> None:
+        """Put the tokenizer's rows in their places among the others."""
+        rows: dict[int, list[bytes | None]] = {}
+        for line, record in records.items():
+            if problem := record.problem or self._problem(record.fields):
+                block.problems[line] = problem
+            elif record.fields:
+                rows[line] = record.fields[: self._width] + [None] * (self._width - len(record.fields))
+        if rows:
+            lines = pa.concat_arrays([block.lines, pa.array(list(rows), pa.int64())])
+            order = pc.sort_indices(lines)
+            block.lines = lines.take(order)
+            block.columns = [
+                pa.concat_arrays([column, pa.array(values, pa.binary()).view(pa.string())]).take(order)
+                for column, values in zip(block.columns, zip(*rows.values(), strict=True), strict=True)
+            ]
+
+    def _problem(self, fields: list[bytes | None]) -> str | None:
+        if not is_utf8(b",".join(filter(None, fields))):
+            return f"the text is not valid {self._options.charset}; set charset to the file's"
+        if not fields or self._fits(len(fields)):
+            return None
+        counts = f"expected {self._width} fields, found {len(fields)}"
+        if len(fields) == 1:
+            return f"{counts}; is the delimiter {self._options.delimiter!r}?"
+        return f"too {'few' if len(fields) < self._width else 'many'} columns: {counts}"

@@ -1,0 +1,83 @@
+"""Columns of text to the declared types."""
+
+import re
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from forwarder.errors import ConfigError
+from forwarder.formats.arrays import only_where
+from forwarder.formats.csv.options import CsvOptions
+from forwarder.formats.text import parse_text
+from forwarder.formats.timestamps import TimestampParser
+from forwarder.pages import column
+
+_LEADING_ZERO = r"\A\s*[-+]?0\d"
+_LIKE_A_CODE = {"long": _LEADING_ZERO, "double": rf"{_LEADING_ZERO}|\A\s*[-+]?\d{{16,}}\s*\z"}
+_EXPECTED = {
+    "boolean": "a boolean",
+    "long": "a long (a 64-bit integer)",
+    "double": "a double",
+    "json": "JSON",
+}
+_SHOWN = 60
+
+
+class TypedColumn:
+    def __init__(self, options: CsvOptions, position: int) -> None:
+        declared = options.columns[position]
+        self._options = options
+        self._type = declared.type
+        self._timestamps = None
+        self.field = column(declared.name, self._type, declared.format if self._type == "timestamp" else None)
+        if self._type == "timestamp":
+            try:
+                self._timestamps = TimestampParser(
+                    declared.format or options.default_timestamp_format,
+                    declared.timezone or options.default_timezone,
+                    declared.date or options.default_date,
+                )
+            except ConfigError as error:
+                raise ConfigError(f"column '{declared.name}': {error}", "columns", position) from None
+
+    def convert(self, text: pa.Array) -> pa.Array:
+        """Null where the text is null or does not convert."""
+        if self._type in _LIKE_A_CODE:
+            text = self._plain_numbers(text)
+            if self._options.exact_numbers:
+                text = only_where(pc.invert(pc.match_substring_regex(text, _LIKE_A_CODE[self._type])), text)
+        return parse_text(text, self._type, self._timestamps)
+
+    def _plain_numbers(self, text: pa.Array) -> pa.Array:
+        separator, mark = self._options.thousands_separator, self._options.decimal_mark
+        if separator:
+            group = rf"\x{{{ord(separator):x}}}"
+            grouped = rf"\A[-+]?[1-9]\d{{0,2}}(?:{group}\d{{3}})+(?:[{mark}]\d*)?\z"
+            valid = pc.match_substring_regex(text, rf"{grouped}|\A[^{group}]*\z")
+            text = pc.replace_substring(only_where(valid, text), separator, "")
+        if mark == ",":  # A point is then no decimal mark, and 1.234 must not pass for one.
+            text = pc.replace_substring(only_where(pc.invert(pc.match_substring(text, ".")), text), ",", ".")
+        return text
+
+    def problem(self, value: str) -> str:
+        """Why this value did not convert."""
+        shown = repr(value[:_SHOWN]) + ("..." if len(value) > _SHOWN else "")
+        expected = (
+            f"a time in the format '{self._timestamps.format}'" if self._timestamps else _EXPECTED[self._type]
+        )
+        if self._options.exact_numbers and re.search(_LIKE_A_CODE.get(self._type, "(?!)"), value):
+            return f"column '{self.field.name}': {shown} would lose digits as a number; declare it a string"
+        return f"column '{self.field.name}': {shown} is not {expected}{self._hint(value)}"
+
+    def _hint(self, value: str) -> str:
+        if value == self.field.name:
+            return "; if this line is the header, raise skip_header_lines"
+        if not value:
+            return '; null_string: "" would make it null'
+        if value != value.strip(" ") and not self._options.trim_if_not_quoted:
+            return "; trim_if_not_quoted strips spaces"
+        if value.upper() in ("NULL", "\\N", "NA", "N/A", "#N/A", "NONE", "-"):
+            return "; if it means no value, set null_string"
+        if self._type in _LIKE_A_CODE and re.fullmatch(r"[-+]?\d+(?:[,.' \xa0\u202f]\d+)+", value):
+            return "; check the type, decimal_mark and thousands_separator"
+        return ""

@@ -1,0 +1,215 @@
+"""The `csv` formatter. Values are quoted here, a column at a time, and Polars joins them into lines."""
+
+import codecs
+import re
+from collections.abc import Callable
+from typing import Any, BinaryIO, Literal, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field, model_validator
+
+from forwarder.config.options import Options
+from forwarder.contract import Formatter, FormatWriter
+from forwarder.errors import ConfigError, DataError
+from forwarder.formats.arrays import text_bytes
+from forwarder.formats.charsets import Charset, codec_name
+from forwarder.formats.csv.options import NEWLINES, Character, Newline
+from forwarder.formats.text import to_text
+from forwarder.formats.timestamps import DEFAULT_OUTPUT_FORMAT, TimestampFormatter
+from forwarder.pages import Page, column_index
+
+_IN_NUMBERS = re.compile(r"[-+.0-9e]+|true|false|[truefals]")
+
+
+class TimestampOptions(Options):
+    format: str | None = Field(None, description="In place of `default_timestamp_format`.")
+    timezone: str | None = Field(None, description="In place of `default_timezone`.")
+
+
+class CsvFormatterOptions(Options):
+    header_line: bool = Field(True, description="Begin each file with the columns' names.")
+    delimiter: Character = Field(",", description="What separates fields.")
+    quote: Character = Field('"', description="What encloses a field.")
+    quote_policy: Literal["MINIMAL", "ALL", "NONE"] = Field("MINIMAL", description="Which values are quoted.")
+    escape: Character | None = Field(
+        None,
+        description="What precedes a quote inside quotes; by default another quote. Under NONE, what "
+        "precedes a delimiter or a line break; without it such values are refused.",
+    )
+    null_string: str = Field("", description="What stands for null. It is never quoted.")
+    newline: Newline = Field("CRLF", description="What ends a row.")
+    newline_in_field: Newline | None = Field(
+        None, description="What line breaks inside values become. Without it they stay as they are."
+    )
+    charset: Charset = Field("UTF-8", description="The character set. A value outside it is an error.")
+    default_timezone: str = Field("UTC", description="The zone in which timestamps are written.")
+    default_timestamp_format: str = Field(DEFAULT_OUTPUT_FORMAT, description="How timestamps are written.")
+    column_options: dict[str, TimestampOptions] = Field({}, description="Formats and zones by column name.")
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.delimiter in (self.escape, None if self.quote_policy == "NONE" else self.quote):
+            raise ValueError("the delimiter must differ from the quote and the escape")
+        if set(self.null_string) & {self.delimiter, "\r", "\n"}:
+            raise ValueError("null_string is never quoted, so it cannot hold the delimiter or a line break")
+        return self
+
+
+class CsvFormatter(Formatter):
+    options: CsvFormatterOptions
+
+    def __init__(self, options: CsvFormatterOptions) -> None:
+        super().__init__(options)
+        self._default = TimestampFormatter(options.default_timestamp_format, options.default_timezone)
+        self._timestamps: dict[str, TimestampFormatter] = {}
+        for name, given in options.column_options.items():
+            try:
+                self._timestamps[name] = TimestampFormatter(
+                    given.format or options.default_timestamp_format,
+                    given.timezone or options.default_timezone,
+                )
+            except ConfigError as error:
+                raise ConfigError(error.message, "column_options", name) from None
+        self._numbers_are_plain = options.quote_policy != "ALL" and not any(
+            _IN_NUMBERS.fullmatch(text)
+            for text in (options.delimiter, options.quote, options.escape or "", options.null_string)
+        )
+
+    def check(self, schema: pa.Schema) -> None:
+        for name in self.options.column_options:
+            column_index(schema, name, "column_options", name)
+
+    def open(self, stream: BinaryIO, schema: pa.Schema) -> FormatWriter:
+        writer = _CsvWriter(stream, self._lines, self.options.charset)
+        if self.options.header_line and schema.names:
+            writer.write(pa.record_batch([pa.array([name]) for name in schema.names], names=schema.names))
+        return writer
+
+    def _lines(self, page: Page) -> list[bytes]:
+        import polars as pl
+
+        options = self.options
+        if page.num_columns == 1 and page.column(0).null_count and not options.null_string:
+            raise DataError(
+                f"a null in '{page.schema.names[0]}', the only column, would be written as a blank line, "
+                "which readers skip; set null_string"
+            )
+        columns = [self._fields(*column) for column in zip(page.schema.names, page.columns, strict=True)]
+        separator = options.delimiter
+        if not separator.isascii():  # Polars takes one byte.
+            texts = [to_text(values).fill_null(options.null_string) for values in columns]
+            columns, separator = [pc.binary_join_element_wise(*texts, separator)], ","
+        chunks = _Chunks()
+        pl.DataFrame(pa.record_batch(columns, names=[str(at) for at in range(len(columns))])).write_csv(
+            chunks,  # type: ignore[call-overload]
+            include_header=False,
+            separator=separator,
+            line_terminator=NEWLINES[options.newline],
+            null_value=options.null_string,
+            quote_style="never",
+        )
+        return chunks.written
+
+    def _fields(self, name: str, values: pa.Array) -> pa.Array:
+        """The column as it is to be written: text that is ready, or numbers that need no care."""
+        if self._numbers_are_plain and _is_plain_number(values):
+            return values
+        text = to_text(values, self._timestamps.get(name, self._default))
+        data = text_bytes(text)
+        if self.options.newline_in_field and (b"\r" in data or b"\n" in data):
+            text = pc.replace_substring_regex(text, r"\r\n|\r|\n", NEWLINES[self.options.newline_in_field])
+            data = text_bytes(text)
+        return (
+            self._unquoted(name, text, data)
+            if self.options.quote_policy == "NONE"
+            else self._quoted(text, data)
+        )
+
+    def _quoted(self, text: pa.Array, data: bytes) -> pa.Array:
+        options = self.options
+        quote, escape = options.quote, options.escape or options.quote
+        needed = None
+        if options.quote_policy == "MINIMAL":
+            needed = pc.equal(text, options.null_string)
+            for special in _present([options.delimiter, quote, "\r", "\n"], data):
+                needed = pc.or_(needed, pc.match_substring(text, special))
+            if not data.isascii() and codecs.BOM_UTF8 in data:  # Bare, it could pass for the file's.
+                needed = pc.or_(needed, pc.starts_with(text, "\ufeff"))
+            if not needed.true_count:
+                return text
+        quoted = pc.binary_join_element_wise(quote, _escaped(text, data, escape, [quote]), quote, "")
+        return quoted if needed is None else pc.if_else(needed, quoted, text)
+
+    def _unquoted(self, name: str, text: pa.Array, data: bytes) -> pa.Array:
+        options = self.options
+        specials = [options.delimiter, "\r", "\n"]
+        refusal = f"quote_policy NONE cannot write a value in column '{name}'"
+        if options.escape:
+            text = _escaped(text, data, options.escape, specials)
+        elif found := _present(specials, data):
+            raise DataError(
+                f"{refusal}: it holds {found[0]!r}; use quote_policy MINIMAL or, "
+                "if the reader takes escapes outside quotes, set escape"
+            )
+        empty_is_null = "null_string" in options.model_fields_set and not options.null_string
+        if not empty_is_null and pc.equal(text, options.null_string).true_count:
+            raise DataError(
+                f"{refusal}: {options.null_string!r} would be read as null; use quote_policy MINIMAL, "
+                'or set null_string to other text (or to "" if empty text may become null)'
+            )
+        return text
+
+
+def _is_plain_number(values: pa.Array) -> bool:
+    if pa.types.is_float64(values.type):
+        return not pc.is_finite(values).false_count
+    return bool(pa.types.is_integer(values.type) or pa.types.is_boolean(values.type))
+
+
+def _present(characters: list[str], data: bytes) -> list[str]:
+    return [character for character in characters if character.encode() in data]
+
+
+def _escaped(text: pa.Array, data: bytes, escape: str, specials: list[str]) -> pa.Array:
+    for special in _present(list(dict.fromkeys([escape, *specials])), data):
+        text = pc.replace_substring(text, special, escape + special)
+    return text
+
+
+class _Chunks:
+    """Polars would call the real stream from its own threads, and disguise that stream's errors."""
+
+    def __init__(self) -> None:
+        self.written: list[bytes] = []
+
+    def write(self, data: Any) -> int:
+        self.written.append(data)
+        return len(data)
+
+    def flush(self) -> None:
+        pass
+
+
+class _CsvWriter(FormatWriter):
+    def __init__(self, stream: BinaryIO, lines: Callable[[Page], list[bytes]], charset: str) -> None:
+        self._stream = stream
+        self._lines = lines
+        self._charset = charset
+        codec = codec_name(charset)
+        self._encoder = None if codec == "utf-8" else codecs.getincrementalencoder(codec)()
+
+    def write(self, page: Page) -> None:
+        if not page.num_rows or not page.num_columns:
+            return
+        chunks = self._lines(page)
+        if self._encoder:
+            try:
+                chunks = [self._encoder.encode(b"".join(chunks).decode())]
+            except UnicodeEncodeError as error:
+                character = error.object[error.start]
+                raise DataError(
+                    f"charset {self._charset} has no {character!r} (U+{ord(character):04X}); use UTF-8"
+                ) from None
+        for chunk in chunks:
+            self._stream.write(chunk)

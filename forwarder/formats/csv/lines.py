@@ -1,0 +1,110 @@
+"""Lines of bytes: where they end, and their numbers."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Callable
+from functools import cached_property
+
+from forwarder.errors import DataError
+from forwarder.formats.csv.options import Newline
+
+BLOCK_SIZE = 2 << 20
+MAX_RECORD_SIZE = 64 << 20
+_STRETCH = 8 << 10
+_PATTERNS = {None: rb"\r\n?|\n", "CRLF": rb"\r\n", "LF": rb"\n(?<!\r\n)", "CR": rb"\r(?!\n)"}
+
+
+class LineBreaks:
+    """The line breaks that count: CRLF, a lone LF and a lone CR, or only one of them."""
+
+    def __init__(self, recognized: Newline | None) -> None:
+        self.pattern = re.compile(_PATTERNS[recognized])
+        self._recognized = recognized
+
+    def count(self, data: bytes, start: int, end: int) -> int:
+        feeds = data.count(b"\n", start, end)
+        returns = pairs = 0
+        if data.find(b"\r", start, end) >= 0:
+            returns, pairs = data.count(b"\r", start, end), data.count(b"\r\n", start, end)
+        counts = {"CRLF": pairs, "LF": feeds - pairs, "CR": returns - pairs}
+        return counts[self._recognized] if self._recognized else sum(counts.values())
+
+    def line_end(self, data: bytes, offset: int) -> tuple[int, int]:
+        """Where the line that holds `offset` ends, and where the next begins."""
+        found = self.pattern.search(data, offset)
+        return found.span() if found else (len(data), len(data))
+
+    def whole_lines(self, data: bytes) -> int:
+        """The length of the lines that are complete, whatever bytes follow."""
+        end = len(data) - data.endswith(b"\r")
+        while True:
+            feed = data.rfind(b"\n", 0, end)
+            last = max(feed, data.rfind(b"\r", feed + 1, end))
+            if last < 0:
+                return 0
+            end = last - (last == feed and data[last - 1 : last] == b"\r")
+            if self.pattern.match(data, end):
+                return last + 1
+
+
+class Blocks:
+    """Reads whole lines, a block at a time."""
+
+    def __init__(self, read: Callable[[int], bytes], breaks: LineBreaks) -> None:
+        self._read = read
+        self._breaks = breaks
+        self._rest = b""
+        self.ended = False
+
+    def next(self, unused: bytes = b"") -> bytes:
+        """What was left unused of the last block, and more lines. At the end, the last needs no break."""
+        while not self.ended:
+            held = len(unused) + len(self._rest)
+            if held > MAX_RECORD_SIZE:
+                raise DataError(
+                    f"a record is longer than {MAX_RECORD_SIZE >> 20} MiB; "
+                    "check the charset, the decoders and line_delimiter_recognized"
+                )
+            more = self._read(max(BLOCK_SIZE, min(held, MAX_RECORD_SIZE - held + 1)))
+            self.ended = not more
+            data = self._rest + more
+            size = len(data) if self.ended else self._breaks.whole_lines(data)
+            self._rest = data[size:]
+            if size:
+                return b"".join([unused, memoryview(data)[:size]])
+        return unused
+
+
+class LineIndex:
+    """Line numbers, from 0, to offsets and back. Only the stretches that are asked about are searched."""
+
+    def __init__(self, data: bytes, breaks: LineBreaks) -> None:
+        self._data = data
+        self._breaks = breaks
+        self._starts: dict[int, list[int]] = {}
+
+    @cached_property
+    def _stretches(self) -> tuple[list[int], list[int]]:
+        offsets, numbers = [0], [0]
+        while offsets[-1] < len(self._data):
+            end = self._breaks.line_end(self._data, offsets[-1] + _STRETCH)[1]
+            numbers.append(numbers[-1] + self._breaks.count(self._data, offsets[-1], end))
+            offsets.append(end)
+        return offsets, numbers
+
+    def _line_starts(self, stretch: int) -> list[int]:
+        if stretch not in self._starts:
+            start, end = self._stretches[0][stretch : stretch + 2]
+            found = self._breaks.pattern.finditer(self._data, start, end)
+            self._starts[stretch] = [start, *(line_break.end() for line_break in found)]
+        return self._starts[stretch]
+
+    def number_at(self, offset: int) -> int:
+        offsets, numbers = self._stretches
+        stretch = bisect_right(offsets, offset, hi=len(offsets) - 1) - 1
+        return numbers[stretch] + bisect_right(self._line_starts(stretch), offset) - 1
+
+    def start_of(self, number: int) -> int:
+        numbers = self._stretches[1]
+        stretch = bisect_right(numbers, number, hi=len(numbers) - 1) - 1
+        return self._line_starts(stretch)[number - numbers[stretch]]
