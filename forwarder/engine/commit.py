@@ -93,7 +93,7 @@ class Commit:
 
     def attach(self, pipeline: Pipeline) -> bool:
         """Let a loaded commit take more rows. False if the pipeline's destinations are not its own."""
-        if _describe(pipeline) != self.record.destinations:
+        if not recorded.same_places(_describe(pipeline), self.record.destinations):
             return False
         self._root = pipeline.root
         for destination in pipeline.destinations:
@@ -130,10 +130,20 @@ class Commit:
 
         self._each(begin)
 
-    def open(self, task: Task, on_reject: OnReject, kept: Mapping[str, Leg] | None = None) -> Flow:
-        """Start an attempt. `kept` is what `Flow.keep_visible` gave for the attempt before it."""
+    def open(self, task: Task, on_reject: OnReject) -> Flow:
+        """Start an attempt."""
+        flow = self.flow(task, on_reject, {})
+        try:
+            flow.open()
+        except BaseException:
+            flow.close()
+            raise
+        return flow
+
+    def flow(self, task: Task, on_reject: OnReject, kept: Mapping[str, Leg]) -> Flow:
+        """An attempt, yet to be opened. `kept` is from `Flow.keep_visible` of the one before it."""
         transactions = {name: self._transaction(each) for name, each in self._destinations.items()}
-        return Flow(self._root, transactions, self._skips, task, on_reject, kept or {})
+        return Flow(self._root, transactions, self._skips, task, on_reject, kept)
 
     def skip(self, name: str | None, reason: str) -> bool:
         """Give up the copy that this destination is in, if `skip_if_failed` allows it."""

@@ -67,18 +67,23 @@ class Leg:
         self.destination = destination
         self.written = self.rejected = self._taken = self._repeated = 0
         self.report: Json | None = None
-        self.on_reject = on_reject
+        self._on_reject = on_reject
+        self._rejects: list[Rejected] = []
         self._task = replace(task, on_reject=self._reject)
         with blame(destination):
             self._writer: Writer = destination.output.open(txn, self._task)
 
     def restart(self, on_reject: OnReject) -> None:
-        self._repeated, self.on_reject = self._taken, on_reject
+        self._repeated, self._on_reject = self._taken, on_reject
+        for rejected in self._rejects:
+            on_reject(rejected, [self.destination.name])
 
     def _reject(self, rejected: Rejected) -> None:
+        if not self.destination.output.exactly_once:
+            self._rejects.append(rejected)
         self.rejected += len(rejected.reasons)
         self.written -= len(rejected.reasons)
-        self.on_reject(rejected, [self.destination.name])
+        self._on_reject(rejected, [self.destination.name])
 
     def write(self, page: Page) -> None:
         if repeated := min(self._repeated, page.num_rows):
@@ -121,7 +126,7 @@ _CLOSED = _Closed()
 
 
 class Flow:
-    """Call `write` for each page, then `finish`, and always `close`. All in one thread."""
+    """Call `open`, `write` for each page, then `finish`, and always `close`. All in one thread."""
 
     def __init__(
         self,
@@ -133,6 +138,7 @@ class Flow:
         kept: Mapping[str, Leg],
     ) -> None:
         self._root = root
+        self._transactions = transactions
         self._skips = skips
         self._task = task
         self._on_reject = on_reject
@@ -142,17 +148,12 @@ class Flow:
         for leg in kept.values():
             leg.restart(on_reject)
 
+    def open(self) -> None:
         def open_leg(destination: Destination) -> None:
-            if destination.name not in self._legs:
-                self._legs[destination.name] = Leg(
-                    destination, transactions[destination.name], task, on_reject
-                )
+            if (name := destination.name) not in self._legs:
+                self._legs[name] = Leg(destination, self._transactions[name], self._task, self._on_reject)
 
-        try:
-            self._each(root, open_leg)
-        except BaseException:
-            self.close()
-            raise
+        self._each(self._root, open_leg)
 
     def write(self, page: Page) -> None:
         self._rows += page.num_rows
@@ -170,9 +171,9 @@ class Flow:
             rejected={name: leg.rejected + self._rejected[name] for name, leg in finished.items()},
         )
 
-    def keep_visible(self, lost: str | None) -> dict[str, Leg]:
+    def keep_visible(self) -> dict[str, Leg]:
         """Hand over the legs that cannot stage, for the task's next attempt to go on with."""
-        names = [n for n, leg in self._legs.items() if n != lost and not leg.destination.output.exactly_once]
+        names = [name for name, leg in self._legs.items() if not leg.destination.output.exactly_once]
         return {name: self._legs.pop(name) for name in names}
 
     def close(self) -> None:

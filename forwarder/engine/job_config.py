@@ -19,12 +19,7 @@ from forwarder.registry import load_plugin
 
 
 class ExecOptions(Options):
-    type: Literal["local", "dask"] = Field(
-        "local", description="Where tasks run: here, or on a Dask cluster."
-    )
-    address: str | None = Field(
-        None, description="The Dask scheduler; without it a local cluster is started."
-    )
+    type: Literal["local"] = Field("local", description="Where tasks run.")
     max_threads: int | None = Field(None, ge=1, description="Tasks at once: by default, one a core.")
     min_output_tasks: int | None = Field(
         None, ge=1, description="1 keeps each input file in one task, and so in one output file."
@@ -38,8 +33,9 @@ class ExecOptions(Options):
     guess_plugins: list[str] = Field([], description="More guessers for `guess`.")
     exclude_guess_plugins: list[str] = Field([], description="Guessers that `guess` leaves out.")
     guess_sample_buffer_bytes: Size | None = Field(None, description="How much `guess` reads.")
+    preview_sample_buffer_bytes: Size | None = Field(None, description="How much `preview` reads to guess.")
 
-    ignored = frozenset({"preview_sample_buffer_bytes", "page_size"})
+    ignored = frozenset({"page_size"})
 
 
 class JobOptions(Options):

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 from pydantic import SecretStr
 
-from forwarder.contract import Json, Output
+from forwarder.contract import Json, Plugin
 from forwarder.engine.pipeline import Destination
 from forwarder.errors import ConfigError, ForwarderError
 from forwarder.registry import load_plugin, plugin_type
@@ -34,6 +34,15 @@ def record(destination: Destination) -> Json:
         "in_copy": destination.copy is not None,
         "via": list(destination.via),
     }
+
+
+def same_places(these: Sequence[Json], those: Sequence[Json]) -> bool:
+    """Whether two lists of recorded destinations differ in nothing but credentials."""
+
+    def places(entries: Sequence[Json]) -> list[Json]:
+        return [entry | {"out": _without(entry["out"], _credentials(entry["out"]))} for entry in entries]
+
+    return places(these) == places(those)
 
 
 def restore(recorded: Json, today: Sequence[Json]) -> Destination:
@@ -65,8 +74,13 @@ def out_sections(config: Any) -> Iterator[Json]:
         yield from out_sections(list(config.values()))
 
 
-def _redacted(type: str, output: Output) -> Json:
-    return {"type": type, **output.options.model_dump(mode="json", by_alias=True, exclude_unset=True)}
+def without_credentials(plugin: Plugin) -> Json:
+    options = _redacted("", plugin)
+    return _without(options, _credentials(options))
+
+
+def _redacted(type: str, plugin: Plugin) -> Json:
+    return {"type": type, **plugin.options.model_dump(mode="json", by_alias=True, exclude_unset=True)}
 
 
 def _successor(section: Json, today: Sequence[Json]) -> tuple[Json, Json] | None:

@@ -1,0 +1,3 @@
+from forwarder.cli.main import main
+
+main()

@@ -1,0 +1,37 @@
+"""`forwarder cleanup`: undo a job's undecided runs and finish its decided one. It loads nothing."""
+
+import argparse
+import time
+from pathlib import Path
+
+from forwarder.cli import report
+from forwarder.cli.run import add_diff_argument
+from forwarder.cli.signals import Signals
+from forwarder.engine.job import Job, Request
+from forwarder.engine.run import EXIT_CODES
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_diff_argument(parser)
+    parser.add_argument("-r", "--resume-state", type=Path, metavar="FILE", help="as given to `run`")
+    parser.add_argument(
+        "--abandon",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="give up this destination: it will lack the run's rows",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    started = time.monotonic()
+    Signals()
+    job = Job(Request(arguments.config, arguments.config_diff))
+    if not job.state.record_paths() and not arguments.abandon:
+        hint = "" if arguments.config_diff else " If it runs with -c, give the same -c here."
+        report.say(f"The job has nothing to clean up.{hint}")
+        return 0
+    result = job.cleanup(arguments.abandon)
+    if result.transaction:
+        report.show(result, time.monotonic() - started)
+    return EXIT_CODES.get(result.status, 0)

@@ -1,0 +1,72 @@
+"""How a command ends: an error line or the closing table, and the same as JSON."""
+
+import json
+import sys
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from forwarder.errors import ConfigError, describe
+
+if TYPE_CHECKING:
+    from forwarder.engine.relay import Share
+    from forwarder.engine.run import Result
+
+_CLOSING = {
+    "committed": "Committed in {seconds:.1f} s.",
+    "already loaded": "This --run-id has already loaded the rows above; nothing was loaded again.",
+    "unfinished": "Decided, but not yet committed everywhere. Mend the cause and run again; "
+    "`forwarder cleanup CONFIG --abandon NAME` gives a destination up.",
+    "finished earlier run": "Finished an earlier run, and loaded nothing new: this input cannot tell "
+    "whether its data has changed. Run again to load it; --run-id avoids the doubt.",
+}
+
+
+def say(*lines: str) -> None:
+    with suppress(OSError):  # The exit code still tells.
+        print("\n".join(lines), file=sys.stderr, flush=True)
+
+
+def explain(error: BaseException) -> str:
+    return str(error) or "stopped" if isinstance(error, KeyboardInterrupt) else describe(error)
+
+
+def fail(error: BaseException) -> int:
+    say(f"error: {explain(error)}")
+    return 2 if isinstance(error, ConfigError) else 1
+
+
+def show(result: "Result", seconds: float) -> None:
+    lines = _table(result.shares) if result.shares else []
+    for share in result.shares:
+        if share.skipped:
+            lines.append(f"{share.name} was skipped, and missed all {share.read:,} rows: {share.skipped}")
+    if result.previous_diff:
+        lines.append(f"To fill that gap, load it from the previous diff: {json.dumps(result.previous_diff)}")
+    if result.rejects:
+        lines.append(f"Rejected rows are in {result.rejects}")
+    lines += [f"error: {error}" for error in result.errors]
+    say(*lines, _CLOSING[result.status].format(seconds=seconds))
+
+
+def write(path: Path, result: "Result", exit_code: int, seconds: float, run_id: str | None) -> None:
+    report = asdict(result)
+    report["destinations"] = report.pop("shares")
+    report |= {"exit_code": exit_code, "run_id": run_id, "seconds": round(seconds, 3)}
+    path.write_text(json.dumps(report, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def _table(shares: "list[Share]") -> list[str]:
+    rows = [["destination", "type", "read", "written", "filtered", "rejected", "delivery"]]
+    for share in shares:
+        counts = [f"{count:,}" for count in (share.read, share.written, share.filtered, share.rejected)]
+        delivery = "skipped" if share.skipped else "exactly once" if share.exactly_once else "at least once"
+        rows.append([share.name, share.type, *counts, delivery])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<>>>><", widths, strict=True)
+        ).rstrip()
+        for row in rows
+    ]

@@ -1,0 +1,74 @@
+"""`forwarder run`."""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+
+from forwarder.cli import progress, report
+from forwarder.cli.signals import Signals
+from forwarder.config.document import dump_config
+from forwarder.config.merge import overlay
+from forwarder.engine.job import Job, Request
+from forwarder.engine.recorded import out_sections
+from forwarder.engine.run import EXIT_CODES, Result
+from forwarder.errors import ConfigError, ForwarderError, describe
+from forwarder.log import log
+
+
+def add_diff_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-c", "--config-diff", type=Path, metavar="FILE", help="where the job keeps its place between runs"
+    )
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_diff_argument(parser)
+    parser.add_argument(
+        "-r", "--resume-state", type=Path, metavar="FILE", help="keep finished tasks if the run fails"
+    )
+    parser.add_argument("--run-id", metavar="ID", help="a run with this id never loads twice")
+    parser.add_argument("--report", type=Path, metavar="FILE", help="write the closing table as JSON")
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="save the config with the new diff")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    started = time.monotonic()
+    if arguments.run_id == "":
+        raise ConfigError("--run-id is empty")
+    for path in filter(None, [arguments.report, arguments.output, arguments.resume_state]):
+        if path.is_dir() or not path.absolute().parent.is_dir():
+            raise ConfigError(f"cannot write {path}: it is a folder, or its folder does not exist")
+    signals = Signals()
+    job = None
+    try:
+        request = Request(arguments.config, arguments.config_diff, arguments.resume_state, arguments.run_id)
+        job = Job(request, signals.hold)
+        signals.is_decided = lambda: job.decided
+        with progress.shown(job.progress, job.state.name, _has_room_for_a_bar(job)):
+            result = job.run()
+            signals.hold()
+    except (Exception, KeyboardInterrupt) as error:
+        signals.hold()
+        if not isinstance(error, ForwarderError | OSError | KeyboardInterrupt):
+            log.debug("unexpected error", exc_info=error)
+        code = report.fail(error)
+        result = Result("failed", errors=[report.explain(error)])
+    else:
+        code = EXIT_CODES.get(result.status, 0)
+        report.show(result, time.monotonic() - started)
+    try:
+        if arguments.report:
+            report.write(arguments.report, result, code, time.monotonic() - started, arguments.run_id)
+        if arguments.output and job and result.diff and not code:
+            arguments.output.write_text(dump_config(overlay(job.config.section, result.diff)), "utf-8")
+    except OSError as error:  # Failing now would make a scheduler load the same rows again.
+        report.say(f"warning: {describe(error)}")
+    if job:
+        job.forget()
+    return code
+
+
+def _has_room_for_a_bar(job: Job) -> bool:
+    prints = any(section.get("type") in ("stdout", "command") for section in out_sections(job.config.section))
+    return sys.stderr.isatty() and not (prints and sys.stdout.isatty())

@@ -1,0 +1,136 @@
+"""One run of a job as it stands on disk, and the steps that end it either way."""
+
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Self, TypeAlias
+
+from forwarder import faults
+from forwarder.config.document import dump_config
+from forwarder.contract import Json, Output
+from forwarder.durable import make_directories, read_state, write_atomically, write_state
+from forwarder.engine import rejects
+from forwarder.engine.commit import Commit, Place
+from forwarder.engine.pipeline import Destination
+from forwarder.engine.relay import Relay, Share
+from forwarder.engine.state import JobState
+from forwarder.engine.tasks import TaskResult
+from forwarder.errors import ForwarderError, describe
+
+Status: TypeAlias = Literal["committed", "already loaded", "failed", "unfinished", "finished earlier run"]
+EXIT_CODES: dict[Status, int] = {"failed": 1, "unfinished": 3, "finished earlier run": 4}
+
+_TASK = ("task result", 1)
+
+
+@dataclass
+class Result:
+    status: Status
+    transaction: str | None = None
+    shares: list[Share] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    rejects: str | None = None
+    previous_diff: Json | None = None
+    """Given if a copy was skipped: a load from it fills the gap."""
+    diff: Json | None = None
+
+
+class Run:
+    """The commit's note holds what ending it needs: see `Job._start` and `Job._decide`."""
+
+    def __init__(self, commit: Commit, state: JobState) -> None:
+        self.commit = commit
+        self.note = commit.record.note
+        self.folder = commit.path.with_suffix("")
+        self._state = state
+
+    @classmethod
+    def load(cls, path: Path, state: JobState, config: Json) -> Self:
+        commit = Commit.load(path, config, private_receivers(path, state))
+        assert commit is not None
+        return cls(commit, state)
+
+    @property
+    def rejects_path(self) -> Path:
+        return self._state.rejects / f"{self.commit.record.id}.jsonl"
+
+    def save_task(self, result: TaskResult) -> None:
+        make_directories(self.folder)
+        write_state(self.folder / f"task.{result['outcome']['task']}.json", *_TASK, dict(result))
+
+    def finished_tasks(self) -> dict[int, TaskResult]:
+        saved = (read_state(path, *_TASK) for path in self.folder.glob("task.*.json"))
+        return {state["outcome"]["task"]: TaskResult(**state) for state in saved if state}  # type: ignore[typeddict-item]
+
+    def finish(self) -> Result:
+        """Carry out a decided run. Once its status is `committed`, only `forget` is left."""
+        try:
+            errors = [str(failure) for failure in self.commit.finish()]
+            if not errors and not self.note.get("ended"):
+                self._conclude()
+        except (OSError, ForwarderError) as error:
+            errors = [describe(error)]
+        finally:
+            self.commit.close()
+        if not errors and not self.commit.unsettled:
+            shutil.rmtree(self.folder, ignore_errors=True)
+        return self._result("unfinished" if errors else "committed", errors)
+
+    def undo(self, keep_record: bool = False) -> None:
+        """Undo an undecided run, as far as its destinations can be reached."""
+        if resume_path := self.note.pop("resume_path", None):
+            with suppress(OSError):
+                self.commit.save()  # What is partly undone must not be resumed.
+            Path(resume_path).unlink(missing_ok=True)
+        try:
+            self.commit.abort()
+        finally:
+            self.commit.close()
+        if not keep_record:
+            self.forget()
+
+    def forget(self) -> None:
+        """Remove the record, unless something is left to tidy up at a destination."""
+        if not self.commit.unsettled:
+            shutil.rmtree(self.folder, ignore_errors=True)
+            self.commit.remove()
+        elif self.commit.decided and not self.note.get("ended"):
+            self.note["ended"] = True  # Later runs only tidy up; they must not save its diff again.
+            with suppress(OSError):
+                self.commit.save()
+
+    def _conclude(self) -> None:
+        rejects.publish(self.folder, self.note["winners"], self.rejects_path)
+        if self.note["diff_path"]:
+            faults.point("diff")
+            write_atomically(Path(self.note["diff_path"]), dump_config(self.note["diff"]).encode())
+            faults.point("diff saved")
+        if self.note["run_id"] is not None:
+            receipt = {"transaction": self.commit.record.id, "shares": self.commit.record.shares}
+            self._state.save_receipt(self.note["run_id"], receipt)
+        if resume_path := self.note.get("resume_path"):
+            Path(resume_path).unlink(missing_ok=True)
+
+    def _result(self, status: Status, errors: list[str]) -> Result:
+        record = self.commit.record
+        shares = [Share(**share) for share in record.shares]
+        for share in shares:
+            if reason := record.skipped.get(share.name.partition(" > ")[0]):
+                share.skipped, share.written, share.filtered, share.rejected = reason, 0, 0, 0
+        rejected = str(self.rejects_path) if self.rejects_path.exists() else None
+        previous = self.note["previous_diff"] if any(share.skipped for share in shares) else None
+        return Result(status, record.id, shares, errors, rejected, previous, self.note["diff"])
+
+
+def private_receivers(record_path: Path, state: JobState) -> Place:
+    """Reach each of a copy's outputs through a receiver process of its own, unless it has a receiver."""
+
+    def place(destination: Destination) -> Output:
+        if isinstance(destination.output, Relay):
+            return destination.output
+        from forwarder.client.private import PrivateOutput
+
+        return PrivateOutput(destination, record_path.with_suffix(""), state.rejects)
+
+    return place
