@@ -67,6 +67,8 @@ class Rendered(io.StringIO):
         self._sources = sources
         self.origins: list[_Origin] = []
         self.text = ""
+        self.variables: set[str] = set()
+        """The names of the environment variables that the template read."""
         self._line_ends: list[int] = []
 
     def write(self, text: str) -> int:
@@ -111,6 +113,19 @@ class _Environment(Environment):
     local_namespace_limit = MAX_LENGTH
 
 
+class _Variables(dict[str, str]):
+    """The environment, which notes what is read from it."""
+
+    def __init__(self, read: set[str]) -> None:
+        super().__init__(os.environ)
+        self._read = read
+
+    def __getitem__(self, name: str) -> str:
+        value = super().__getitem__(name)
+        self._read.add(name)
+        return value
+
+
 def render(path: str, read: Callable[[str], str]) -> Rendered:
     sources = _Sources(path, read)
     environment = _Environment(loader=sources)
@@ -118,7 +133,8 @@ def render(path: str, read: Callable[[str], str]) -> Rendered:
     rendered = Rendered(sources)
     try:
         template = environment.from_string(sources.main, name=path)
-        template.render_with_context(RenderContext(template, globals={"env": dict(os.environ)}), rendered)
+        context = RenderContext(template, globals={"env": _Variables(rendered.variables)})
+        template.render_with_context(context, rendered)
     except LiquidError as error:
         raise ConfigError(
             f"invalid template: {_cause(error)}", location=sources.location(error.token)

@@ -1,0 +1,102 @@
+"""`forwarder guess`: complete a seed config from a sample of its input."""
+
+import argparse
+import os
+import stat
+import sys
+from pathlib import Path
+
+from forwarder.config.document import dump_config, read_config
+from forwarder.config.options import parse_options
+from forwarder.config.tree import locate, located
+from forwarder.contract import Json
+from forwarder.durable import write_atomically
+from forwarder.errors import ConfigError, ForwarderError, nearest
+from forwarder.log import log
+from forwarder.registry import load_plugin
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", metavar="FILE", help="write the completed config to this file")
+    parser.add_argument(
+        "-g", "--guess", metavar="NAMES", default="", help="more guessers, such as csv_all_strings"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    seed = Path(arguments.config)
+    is_template = seed.suffix == ".liquid"
+    output = arguments.output and Path(arguments.output)
+    config = read_config(seed)
+    if is_template and output and output.exists() and output.samefile(seed):
+        raise ConfigError("-o would replace the template with its rendering; name another file")
+    if not isinstance(config.get("in"), dict):
+        raise ConfigError("the seed needs an 'in' section", location=locate(config))
+    with located(config["in"]):
+        guessed = _guess(config, [name for name in arguments.guess.split(",") if name])
+    completed = dump_config({**config, "in": {**config["in"], **guessed}})
+
+    # The rest of the config may hold passwords, so it is printed only if it has nowhere else to go.
+    sys.stdout.write(dump_config({"in": guessed}) if output or is_template else completed)
+    if output:
+        _save(completed, output, seed)
+    elif is_template:
+        log.info("printed only what was guessed, to put into the template; -o writes the whole config")
+    return 0
+
+
+def _guess(config: Json, more_guessers: list[str]) -> Json:
+    """The options of `in` that were worked out."""
+    from forwarder.engine.job_config import ExecOptions
+    from forwarder.guess.formats import GUESSERS, SAMPLE_SIZE, guess_formats
+    from forwarder.inputs.file_set import FileSetInput
+
+    settings = parse_options(ExecOptions, config.get("exec") or {})
+    known = [*GUESSERS, "jsonl", "csv_all_strings"]
+    guessers = {*GUESSERS, *settings.guess_plugins, *more_guessers}
+    for name in sorted(guessers.union(settings.exclude_guess_plugins).difference(known)):
+        raise ConfigError(f"unknown or unsupported guesser '{name}'; {nearest(name, known)}")
+
+    source = load_plugin("input", config["in"])
+    if not isinstance(source, FileSetInput):
+        log.info("this input knows its own columns; there is nothing to guess")
+        return {}
+    if not (files := source.sample_files()):
+        raise ForwarderError("no file matches, so there is nothing to guess from; check `path_prefix`")
+    guess = guess_formats(
+        files,
+        source.options.decoders,
+        source.options.parser,
+        guessers.difference(settings.exclude_guess_plugins),
+        settings.guess_sample_buffer_bytes or SAMPLE_SIZE,
+    )
+    if guess.parser is None or guess.sample is None:
+        raise ForwarderError(f"{files[0].path} is empty, so there is nothing to guess from")
+    for message in guess.findings.doubts + guess.findings.remarks:
+        log.warning(message, file=guess.sample.path)
+    return ({"decoders": guess.decoders} if guess.decoders else {}) | {"parser": guess.parser}
+
+
+def _save(text: str, output: Path, seed: Path) -> None:
+    mode = stat.S_IMODE(seed.stat().st_mode) & 0o666 | 0o600
+    if seed.suffix == ".liquid":
+        from forwarder.config.document import read_text
+        from forwarder.config.template import render
+
+        if variables := sorted(render(str(seed), read_text).variables):
+            mode = 0o600
+            log.warning(
+                "the config holds values from the environment, perhaps secrets, so only you can read it; "
+                "do not commit or share it, but copy `parser` into the template",
+                file=str(output),
+                variables=", ".join(variables),
+            )
+    if output.suffix == ".liquid":  # A column's name must not be taken for a tag.
+        text = text.replace("{{", "{{ '{' }}{").replace("{%", "{{ '{' }}%")
+    usual = os.umask(0o077)
+    try:
+        os.umask(usual | (0o777 & ~mode))
+        write_atomically(output, text.encode())
+    finally:
+        os.umask(usual)
+    log.info("wrote the config", file=os.fspath(output))

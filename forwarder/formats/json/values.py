@@ -1,0 +1,151 @@
+"""JSON records as typed columns.
+
+msgspec splits each record into the raw text of its members, and Arrow converts those a column at a
+time. No number passes through a float on the way, so none is rounded unseen.
+"""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from itertools import repeat
+from typing import Any, TypeAlias
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from forwarder.errors import ConfigError
+from forwarder.formats.arrays import by_pattern, only_where, per_distinct, text_bytes
+from forwarder.formats.text import parse_text
+from forwarder.formats.timestamps import TimestampParser
+from forwarder.pages import ColumnType
+
+Members: TypeAlias = dict[str, msgspec.Raw]
+
+ABSENT = msgspec.Raw(b"null")
+_OBJECT = msgspec.json.Decoder(Members)
+_ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
+_ANY = msgspec.json.Decoder(msgspec.Raw)
+
+
+def pointer_steps(pointer: str, *option: str | int) -> list[str]:
+    if pointer and not pointer.startswith("/"):
+        raise ConfigError(f"'{pointer}' is not a JSON Pointer, which looks like /user/names/0", *option)
+    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
+
+
+def decode_members(texts: Sequence[Any]) -> tuple[list[Members | None], dict[int, str]]:
+    """The members of each object, and by position why the other texts are not objects."""
+    members: list[Members | None] = []
+    problems = {}
+    remaining = iter(texts)
+    while len(members) < len(texts):
+        try:
+            members.extend(map(_OBJECT.decode, remaining))
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            problems[len(members)] = _problem(texts[len(members)])
+            members.append(None)
+    return members, problems
+
+
+def _problem(text: Any) -> str:
+    try:
+        _ANY.decode(text)
+    except UnicodeError:
+        return "the text is not valid in the file's charset; set `charset`"
+    except RecursionError:
+        return "invalid JSON: nested too deeply"
+    except msgspec.DecodeError as error:
+        return f"invalid JSON: {str(error).removeprefix('JSON is malformed: ')}"
+    is_array = isinstance(text, str) and text.lstrip().startswith("[")
+    return "expected a JSON object" + ("; for an array of them, set `flatten_json_array`" if is_array else "")
+
+
+class Records:
+    """Objects, from which values are picked by pointer. Pointers with the same start share the work."""
+
+    def __init__(self, members: Sequence[Members]) -> None:
+        self._levels: dict[tuple[str, ...], Sequence[Members]] = {(): members}
+
+    def pick(self, steps: Sequence[str]) -> list[msgspec.Raw]:
+        parents = tuple(steps[:-1])
+        if parents not in self._levels:
+            self._levels[parents] = list(map(_children, self.pick(parents)))
+        return list(map(dict.get, self._levels[parents], repeat(steps[-1]), repeat(ABSENT)))
+
+
+def _children(raw: msgspec.Raw) -> Members:
+    opening = memoryview(raw)[0]
+    if opening == ord("["):
+        return {str(position): element for position, element in enumerate(_ARRAY.decode(raw))}
+    return _OBJECT.decode(raw) if opening == ord("{") else {}
+
+
+def json_texts(raws: Sequence[msgspec.Raw]) -> pa.Array:
+    """The values' JSON text, with null for JSON's null. Valid JSON holds no NUL."""
+    texts = pc.split_pattern(pa.array([b"\0".join(raws)]), b"\0").flatten().view(pa.string())
+    return only_where(pc.not_equal(texts, "null"), texts)
+
+
+def compact(texts: pa.Array) -> pa.Array:
+    string = r'"(?:[^"\\]|\\.)*"'
+    return by_pattern(
+        texts,
+        rf'\A(?:[^"\s]|{string})*\z',
+        lambda compact: compact,
+        lambda spaced: pc.replace_substring_regex(spaced, rf"({string})|\s+", r"\1"),
+    )
+
+
+def convert(texts: pa.Array, type: ColumnType, timestamps: TimestampParser | None) -> pa.Array:
+    """JSON texts as one of Embulk's types; null where a value does not fit it exactly."""
+    if type == "json":
+        return compact(texts)
+    plain = _unquoted(texts)
+    if type == "boolean":
+        return parse_text(pc.ascii_lower(plain), type)
+    values = parse_text(plain, type, timestamps)
+    if type == "long" and values.null_count > plain.null_count:
+        missed = only_where(values.is_null(), plain)
+        return pc.coalesce(values, per_distinct(missed, _whole_number, pa.int64()))
+    if type == "double" and (large := pc.greater_equal(pc.abs(values), 2.0**53)).true_count:
+        rounded = per_distinct(only_where(large, plain), _is_rounded, pa.bool_())
+        return only_where(pc.invert(rounded.fill_null(False)), values)
+    return values
+
+
+def expectation(type: ColumnType, timestamps: TimestampParser | None) -> str:
+    """What `convert` wanted, for a message."""
+    return f"a timestamp in the format {timestamps.format}" if timestamps else f"a {type}"
+
+
+def _unquoted(texts: pa.Array) -> pa.Array:
+    """A string's content, and any other value's text."""
+    data = text_bytes(texts)
+    if b'"' not in data:
+        return compact(texts) if b"[" in data or b"{" in data else texts
+    strings = pc.starts_with(texts, '"')
+    plain = pc.binary_slice(only_where(strings, texts).view(pa.binary()), 1, -1).view(pa.string())
+    if strings.false_count:
+        plain = pc.coalesce(plain, compact(only_where(pc.invert(strings), texts)))
+    if b"\\" in data:
+        escaped = pc.and_(strings, pc.match_substring(texts, "\\")).fill_null(False)
+        contents = msgspec.json.decode(f"[{','.join(texts.filter(escaped).to_pylist())}]")
+        plain = pc.replace_with_mask(plain, escaped, pa.array(contents, pa.string()))
+    return plain
+
+
+def _whole_number(text: str) -> int | None:
+    """Such as 5.0 or 1e3."""
+    try:
+        number = Decimal(text) if text.isascii() and "_" not in text else Decimal("NaN")
+        return int(number) if -(2**63) <= number < 2**63 and number == number.to_integral_value() else None
+    except ArithmeticError:
+        return None
+
+
+def _is_rounded(text: str) -> bool:
+    """Whether it is an integer that a double cannot hold, or overflows one."""
+    text = text.strip().lstrip("+-").rstrip("dDfF")
+    return (
+        float(text) != Decimal(text) if text.isdigit() else text != "Infinity" and float(text) == float("inf")
+    )

@@ -1,0 +1,193 @@
+"""Parquet, both ways, a row group at a time."""
+
+import io
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Annotated, BinaryIO, Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pydantic import AliasChoices, BeforeValidator, Field
+
+from forwarder.config.options import Options, Size
+from forwarder.contract import Formatter, FormatWriter, Task
+from forwarder.errors import ConfigError, DataError
+from forwarder.formats.parser import OpenPart, Parser, Part
+from forwarder.formats.text import parse_text
+from forwarder.pages import TIMESTAMP, Page, column, is_json
+
+_PAGE_BYTES = 4 << 20
+_MAX_PAGE_ROWS = 1 << 16
+_FIRST_PAGE_ROWS = 64
+
+
+class ParquetParser(Parser):
+    options: Options
+
+    def schema(self, first_file: OpenPart | None) -> pa.Schema:
+        if first_file is None:
+            return pa.schema([])
+        with first_file() as part, _opened(part) as file:
+            return _page_schema(file.schema_arrow)
+
+    def read(self, part: Part, schema: pa.Schema, task: Task) -> Iterator[Page]:
+        with _opened(part) as file:
+            order = _positions(_page_schema(file.schema_arrow), schema)
+            for group in range(file.num_row_groups):
+                for batch in file.iter_batches(_page_rows(file, group), [group], use_threads=False):
+                    if (page := _page(batch.select(order), schema, task)).num_rows:
+                        yield page
+
+
+@contextmanager
+def _opened(part: Part) -> Iterator[pq.ParquetFile]:
+    with ExitStack() as stack:
+        stream = part.stream
+        if not stream.seekable():  # The index is at the end of the file.
+            stream = stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(part.stream, stream)
+        try:
+            yield pq.ParquetFile(
+                stream,
+                buffer_size=1 << 20,
+                pre_buffer=False,
+                coerce_int96_timestamp_unit="us",
+                page_checksum_verification=True,
+                arrow_extensions_enabled=True,
+            )
+        except (pa.ArrowException, OSError) as error:
+            if isinstance(error, OSError) and error.errno:
+                raise
+            raise DataError(f"{part.path}: not a whole, valid Parquet file: {error}") from None
+
+
+def _page_rows(file: pq.ParquetFile, group: int) -> int:
+    """Measured on the first rows, because the size on disk says little about repeated values."""
+    first = next(file.iter_batches(_FIRST_PAGE_ROWS, [group], use_threads=False), None)
+    if first is None or not first.num_rows:
+        return _MAX_PAGE_ROWS
+    metadata = file.metadata.row_group(group)
+    row_bytes = max(first.nbytes // first.num_rows, metadata.total_byte_size // metadata.num_rows, 1)
+    return int(min(max(_PAGE_BYTES // row_bytes, 1), _MAX_PAGE_ROWS))
+
+
+def _page_schema(stored: pa.Schema) -> pa.Schema:
+    return pa.schema(
+        column(field.name, "json")
+        if isinstance(field.type, pa.JsonType)
+        else (field.name, _widened(field.type))
+        for field in stored
+    )
+
+
+def _widened(type: pa.DataType) -> pa.DataType:
+    """One of Embulk's types, where that holds every value exactly."""
+    if pa.types.is_dictionary(type):
+        return _widened(type.value_type)
+    if pa.types.is_timestamp(type):
+        return pa.timestamp("ns", "UTC") if type.unit == "ns" else TIMESTAMP
+    if pa.types.is_integer(type) and type != pa.uint64():
+        return pa.int64()
+    if type in (pa.large_string(), pa.string_view(), pa.null()):
+        return pa.string()
+    return pa.binary() if type in (pa.large_binary(), pa.binary_view()) else type
+
+
+def _positions(found: pa.Schema, wanted: pa.Schema) -> list[int]:
+    """Files may order their columns differently, but a column is never dropped or left empty."""
+    if found.names == wanted.names:
+        return list(range(len(wanted)))
+    if sorted(found.names) != sorted(wanted.names) or len(set(found.names)) != len(found):
+        odd = ", ".join(sorted(set(found.names) ^ set(wanted.names)) or found.names)
+        raise DataError(f"its columns differ from those of the first file: {odd}")
+    return [found.names.index(name) for name in wanted.names]
+
+
+def _page(batch: Page, schema: pa.Schema, task: Task) -> Page:
+    arrays = [_cast(values, field) for values, field in zip(batch.columns, schema, strict=True)]
+    page = pa.RecordBatch.from_arrays(arrays, schema=schema)
+    for at, field in enumerate(schema):
+        if is_json(field):
+            parsed = parse_text(page.column(at), "json")
+            invalid = pc.and_(parsed.is_null(), page.column(at).is_valid())
+            task.reject_rows(page.filter(invalid), f"column '{field.name}' is not valid JSON")
+            page = page.set_column(at, field, parsed).filter(pc.invert(invalid))
+    return page
+
+
+def _cast(values: pa.Array, field: pa.Field) -> pa.Array:
+    values = values.storage if isinstance(values.type, pa.JsonType) else values
+    found = _widened(values.type)
+    alike = pa.types.is_timestamp(found) and pa.types.is_timestamp(field.type)
+    if found != field.type and not alike and values.null_count < len(values):
+        raise DataError(f"column '{field.name}' is {found} here, but {field.type} in the first file")
+    return pa.nulls(len(values), field.type) if values.null_count == len(values) else values.cast(field.type)
+
+
+Compression = Literal["snappy", "zstd", "gzip", "lz4", "brotli", "uncompressed"]
+
+
+class ParquetOptions(Options):
+    compression: Annotated[Compression, BeforeValidator(lambda name: str(name).lower())] = Field(
+        "snappy",
+        validation_alias=AliasChoices("compression", "compression_codec"),
+        description="How the columns are compressed. `compression_codec` is another name for it.",
+    )
+    row_group_size: Size = Field(32 << 20, description="How much data a task holds for one row group.")
+
+
+class ParquetFormatter(Formatter):
+    options: ParquetOptions
+
+    def check(self, schema: pa.Schema) -> None:
+        for name in schema.names:
+            if schema.names.count(name) > 1:
+                raise ConfigError(f"Parquet cannot hold two columns named '{name}'; rename or remove one")
+        try:
+            self.open(io.BytesIO(), schema).finish()
+        except pa.ArrowException as error:
+            raise ConfigError(f"Parquet cannot hold these columns: {error}") from None
+
+    def open(self, stream: BinaryIO, schema: pa.Schema) -> FormatWriter:
+        return _ParquetWriter(stream, schema, self.options)
+
+
+class _ParquetWriter(FormatWriter):
+    def __init__(self, stream: BinaryIO, schema: pa.Schema, options: ParquetOptions) -> None:
+        self._stream = stream
+        self._limit = options.row_group_size
+        self._schema = pa.schema(
+            (field.name, pa.json_() if is_json(field) else field.type) for field in schema
+        )
+        self._pages: list[Page] = []
+        self._held = 0
+        # An abandoned Arrow writer ends its file, which must not reach the stream and pass for whole.
+        self._encoded = io.BytesIO()
+        compression = "none" if options.compression == "uncompressed" else options.compression
+        self._writer = pq.ParquetWriter(self._encoded, self._schema, compression=compression)
+
+    def write(self, page: Page) -> None:
+        self._pages.append(page.cast(self._schema))
+        self._held += page.nbytes
+        if self._held >= self._limit:
+            self._write_group()
+
+    def finish(self) -> None:
+        self._write_group()
+        self._writer.close()
+        self._drain()
+
+    def _write_group(self) -> None:
+        table = pa.Table.from_batches(self._pages, self._schema)
+        self._pages, self._held = [], 0
+        if table.num_rows:
+            self._writer.write_table(table)
+            self._drain()
+
+    def _drain(self) -> None:
+        self._stream.write(self._encoded.getvalue())
+        self._encoded.seek(0)
+        self._encoded.truncate()

@@ -1,0 +1,173 @@
+"""The types of columns of text. A column gets a type only if no value in the sample is changed by it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+
+from forwarder.contract import Json
+from forwarder.formats.text import parse_text
+from forwarder.guess.findings import Findings, shown
+from forwarder.guess.numbers import Marks, looks_like_number, number_type
+from forwarder.guess.times import date_order, looks_like_time, parse_times, time_formats
+
+_BOOLEANS = [("true", "false"), ("yes", "no"), ("on", "off"), ("t", "f"), ("y", "n")]
+_SEPARATORS = [",", ".", "'", "\u00a0", "\u202f", " "]
+
+
+@dataclass
+class TextColumn:
+    name: str
+    lines: dict[str, int]
+    """The distinct values that are neither empty nor null, each with the first line that has it."""
+
+    @cached_property
+    def values(self) -> list[str]:
+        return list(self.lines)
+
+    def example(self, wanted: Callable[[str], object] = bool) -> str:
+        value = next(filter(wanted, self.values), self.values[0])
+        return f"column {shown(self.name)} (line {self.lines[value]}: {shown(value)})"
+
+    @cached_property
+    def time_formats(self) -> list[str]:
+        """The formats that read the most values. Several are left only if they disagree."""
+        formats = time_formats(self.values) if self.values and looks_like_time(self.values[0]) else []
+        if formats and self.values[0].isdigit():  # 20150127 may as well be an id.
+            recent = all("19" <= value < "21" for value in self.values)
+            return formats if recent and not parse_times(formats[0], self.values).null_count else []
+        readings = {format: parse_times(format, self.values) for format in formats}
+        fewest = min((times.null_count for times in readings.values()), default=0)
+        best = [format for format, times in readings.items() if times.null_count == fewest < len(times)]
+        if not best:
+            return []
+        if fewest and any(_reads_more(times, readings[best[0]]) for times in readings.values()):
+            return []  # Some dates have the day first and others the month.
+        return best
+
+
+def _reads_more(times: pa.Array, than: pa.Array) -> bool:
+    return bool(times.filter(than.is_null()).null_count < than.null_count)
+
+
+def guess_marks(
+    columns: Sequence[TextColumn], seed: Json, delimiter: str, findings: Findings
+) -> Marks | None:
+    """A file has one decimal mark, so any column may show it. None if the sample leaves it open."""
+    numeric = [
+        column
+        for column in columns
+        if column.values and all(looks_like_number(value.replace(" ", "")) for value in column.values)
+    ]
+
+    def readable(marks: Marks) -> list[TextColumn]:
+        return [column for column in numeric if number_type(column.values, marks)]
+
+    def best_with(decimal: str) -> Marks:
+        separators = [seed["thousands_separator"]] if "thousands_separator" in seed else [None, *_SEPARATORS]
+        options = [Marks(decimal, separator) for separator in separators if separator != decimal]
+        return max(options or [Marks(decimal)], key=lambda marks: len(readable(marks)))
+
+    if "decimal_mark" in seed:
+        return best_with(str(seed["decimal_mark"]))
+    if seed.get("thousands_separator") in (".", ","):
+        return best_with("," if seed["thousands_separator"] == "." else ".")
+    numeric = [column for column in numeric if not "".join(column.values).replace("-", "").isdigit()]
+    point, comma = best_with("."), best_with(",")
+    by_point, by_comma = readable(point), readable(comma)
+    both = [column for column in by_point if column in by_comma and _has_mark("".join(column.values))]
+    only_point, only_comma = (
+        [column for column in one if column not in other]
+        for one, other in ((by_point, by_comma), (by_comma, by_point))
+    )
+    if only_comma and not only_point:
+        return comma
+    # Where commas are decimal marks, files are not split by commas. Then only "1,234" is in doubt.
+    if delimiter != ";":
+        both = [column for column in both if any("," in value for value in column.values)]
+    if not both or (only_point and not only_comma):
+        return point
+    findings.doubts.append(
+        f"{both[0].example(_has_mark)} may have a decimal mark or a thousands separator; "
+        "set `decimal_mark: '.'` or `decimal_mark: ','` under `parser`"
+    )
+    return None
+
+
+def _has_mark(text: str) -> bool:
+    return "." in text or "," in text
+
+
+def guess_columns(
+    columns: Sequence[TextColumn], seed: Json, marks: Marks | None, findings: Findings
+) -> list[Json]:
+    times = guess_times(columns, seed, findings)
+    return [
+        {"name": column.name, **(time or {"type": _other_type(column, marks, findings)})}
+        for column, time in zip(columns, times, strict=True)
+    ]
+
+
+def guess_times(columns: Sequence[TextColumn], seed: Json, findings: Findings) -> list[Json | None]:
+    """The type and format of each column that holds timestamps."""
+    given = str(seed.get("default_timestamp_format") or "")
+    # A file has one order of day and month, so any column may show it.
+    proven = {date_order(column.time_formats[0]) for column in columns if len(column.time_formats) == 1}
+    orders = {date_order(given)} if given else proven & {"dmy", "mdy"}
+    return [_time_type(column, given, orders, findings) for column in columns]
+
+
+def _time_type(column: TextColumn, given: str, orders: set[str], findings: Findings) -> Json | None:
+    # Any whole number can be read as %s, so a format of that kind picks no columns.
+    if "%m" in given and column.values and not parse_times(given, column.values).null_count:
+        return {"type": "timestamp", "format": given}
+    formats = column.time_formats
+    if len(formats) > 1:
+        formats = [format for format in formats if date_order(format) in orders] or formats
+    if len(formats) > 1:
+        choices = " or ".join(f"`default_timestamp_format: '{format}'`" for format in formats)
+        findings.doubts.append(
+            f"{column.example()} does not show which is the day and which the month; "
+            f"set {choices} under `parser`"
+        )
+        return None
+    if not formats:
+        if column.values and all(looks_like_time(value) and not value.isdigit() for value in column.values):
+            findings.remarks.append(f"{column.example()} stays a string: no one format reads all its dates")
+        return None
+    times = parse_times(formats[0], column.values)
+    if times.null_count:
+        invalid = set(pa.array(column.values).filter(times.is_null()).to_pylist())
+        findings.remarks.append(
+            f"{column.example(invalid.__contains__)} has a time that does not exist; such rows are rejected"
+        )
+    return {"type": "timestamp", "format": formats[0]}
+
+
+def _other_type(column: TextColumn, marks: Marks | None, findings: Findings) -> str:
+    values = column.values
+    if not values:
+        return "string"
+    if is_boolean(values):
+        return "boolean"
+    if number := number_type(values, marks or Marks()):
+        return "string" if marks is None and _has_mark("".join(values)) else number
+    if all(value[0] in "[{" for value in values) and not parse_text(pa.array(values), "json").null_count:
+        return "json"
+    words = [value for value in values if not looks_like_number(value)]
+    if not words and marks is not None:
+        odd = column.example(lambda value: not number_type([value], marks))
+        findings.remarks.append(f"{odd} stays a string: as a number it would not keep its digits")
+    elif words and len(words) * 4 <= len(values):
+        odd = column.example(words[0].__eq__)
+        findings.remarks.append(f"{odd} stays a string: most of its values are numbers, but not this one")
+    return "string"
+
+
+def is_boolean(values: Sequence[str]) -> bool:
+    """F alone may be a sex and NO a country, so short words count only when both of a pair occur."""
+    words = {value.lower() for value in values}
+    if not any(words == set(pair) for pair in _BOOLEANS) and not words <= {"true", "false"}:
+        return False
+    return not parse_text(pa.array(values, pa.string()), "boolean").null_count
