@@ -127,7 +127,8 @@ static void resize(Output *output, size_t size, size_t capacity) {
 
 Output *new_output(Call *call, size_t expected_size) {
     Output *output = &new_resource(call)->output;
-    resize(output, 0, expected_size + 1);
+    if (call->released || !reuse_block(output, expected_size))
+        resize(output, 0, expected_size + expected_size / 16 + 1);
     return output;
 }
 
@@ -145,40 +146,9 @@ void grow(Output *output, size_t size) {
     resize(output, used, used + used / 2 + size);
 }
 
-/* The owner of an output's memory, once a memoryview shows it to Python. */
-typedef struct {
-    PyObject ob_base;
-    uint8_t *start;
-    Py_ssize_t size;
-} Block;
-
-static int block_buffer(PyObject *self, Py_buffer *view, int flags) {
-    return PyBuffer_FillInfo(view, self, ((Block *)self)->start, ((Block *)self)->size, 1, flags);
-}
-
-static void block_free(PyObject *self) {
-    free(((Block *)self)->start);
-    PyObject_Free(self);
-}
-
-PyTypeObject BlockType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "protocol.native._compiled.Block",
-    .tp_basicsize = sizeof(Block),
-    .tp_dealloc = block_free,
-    .tp_as_buffer = &(PyBufferProcs){.bf_getbuffer = block_buffer},
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-};
-
 PyObject *give(Call *call, Output *output) {
     hold_gil(call);
-    Block *block = PyObject_New(Block, &BlockType);
-    if (!block) return NULL;
-    block->start = output->start;
-    block->size = (Py_ssize_t)written(output);
-    output->start = NULL;
-    PyObject *view = PyMemoryView_FromObject((PyObject *)block);
-    Py_DECREF(block);
-    return view;
+    return view_of_block(output);
 }
 
 PyObject *give_column(Call *call, ColumnOutput column) {

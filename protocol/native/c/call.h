@@ -37,7 +37,10 @@ typedef struct {
     Output *offsets, *data;
 } ColumnOutput;
 
+/* block.c */
 extern PyTypeObject BlockType;
+PyObject *view_of_block(Output *output); /* takes its memory */
+bool reuse_block(Output *output, size_t size);
 
 PyObject *invoke(Function *function, Py_ssize_t arity, PyObject *const *arguments, Py_ssize_t count);
 

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define MAX_DIGITS 20
+#define GROUP 100000000
 
 /* digits * 10 ** exponent */
 typedef struct {
@@ -14,18 +14,24 @@ typedef struct {
     int exponent;
 } Decimal;
 
-/* Writes the digits so that they end at `end`, and returns where they start. */
-INLINE uint8_t *write_digits(uint8_t *end, uint64_t number) {
-    do *--end = (uint8_t)('0' + number % 10);
-    while (number /= 10);
-    return end;
+/* Prints a number below 10 ** 8 with no branch on its length: all eight digits are worked out in one
+ * word, by halving, with the first in the lowest byte. */
+INLINE void print_group(Output *output, uint64_t number, bool padded) {
+    uint64_t fours = number / 10000 | number % 10000 << 32;
+    uint64_t hundreds = fours * 10486 >> 20 & UINT64_C(0x0000007f0000007f);
+    uint64_t twos = hundreds | (fours - 100 * hundreds) << 16;
+    uint64_t tens = twos * 103 >> 10 & UINT64_C(0x000f000f000f000f);
+    uint64_t digits = tens | (twos - 10 * tens) << 8;
+    int zeros = padded ? 0 : __builtin_ctzll(digits | UINT64_C(1) << 56) / 8;
+    uint64_t text = (digits | UINT64_C(0x3030303030303030)) >> 8 * zeros;
+    if (!PY_LITTLE_ENDIAN) text = __builtin_bswap64(text);
+    append(output, &text, sizeof text);
+    output->cursor -= zeros;
 }
 
 void print_unsigned(Output *output, uint64_t number) {
-    size_t count = 1;
-    for (uint64_t power = 10; count < MAX_DIGITS && number >= power; power *= 10) count++;
-    output->cursor = reserve(output, count) + count;
-    write_digits(output->cursor, number);
+    if (number >= GROUP) print_unsigned(output, number / GROUP);
+    print_group(output, number % GROUP, number >= GROUP);
 }
 
 /* With no decimal point in the text, the locale has no say. */
@@ -55,9 +61,11 @@ static Decimal shortest_by_trial(double number) {
 static Decimal shortest(double number) {
 #ifdef __SIZEOF_INT128__
     /* Everyday sizes fit exact arithmetic. With each further decimal place, number * 10 ** places is
-     * scaled / 2 ** shift, and the gap between neighbouring doubles is gap / 2 ** shift. */
-    if (number >= 1e-9 && number < 0x1p52 && (number >= 1e-4 || double_bits(number) << 12)) {
-        unsigned __int128 scaled = (double_bits(number) & ((UINT64_C(1) << 52) - 1)) | UINT64_C(1) << 52, gap = 1;
+     * scaled / 2 ** shift, and the gap between neighbouring doubles is gap / 2 ** shift. A power of
+     * two has a narrower gap below it, which matters only for the small ones. */
+    if (number >= 1e-11 && number < 0x1p52 && (number >= 1e-4 || double_bits(number) << 12)) {
+        unsigned __int128 scaled = (double_bits(number) & ((UINT64_C(1) << 52) - 1)) | UINT64_C(1) << 52,
+                          gap = 1;
         for (int shift = 1075 - (int)(double_bits(number) >> 52), places = 0;; shift--, places++) {
             unsigned __int128 unit = (unsigned __int128)1 << shift, below = scaled & (unit - 1);
             if (2 * below < gap || 2 * (unit - below) < gap) {
@@ -72,35 +80,28 @@ static Decimal shortest(double number) {
     return shortest_by_trial(number);
 }
 
-static void print_zeros(Output *output, int count) {
-    for (; count > 0; count--) append_byte(output, '0');
-}
-
 void print_finite(Output *output, double number) {
     if (signbit(number)) append_byte(output, '-');
     Decimal decimal = number == 0 ? (Decimal){0} : shortest(fabs(number));
     for (; decimal.digits && decimal.digits % 10 == 0; decimal.digits /= 10) decimal.exponent++;
-    uint8_t text[MAX_DIGITS];
-    Bytes digits = {write_digits(text + MAX_DIGITS, decimal.digits), text + MAX_DIGITS};
-    int point = (int)size_of(digits) + decimal.exponent; /* how many digits stand before it */
-    if (point > 16 || point < -3) {
-        append_byte(output, *digits.start++);
-        if (size_of(digits)) append_byte(output, '.');
-        append_bytes(output, digits);
-        append(output, point > 0 ? "e+" : "e-", 2);
-        print_zeros(output, abs(point - 1) < 10);
-        print_unsigned(output, (uint64_t)abs(point - 1));
-    } else if (point <= 0) {
-        append_bytes(output, LITERAL("0."));
-        print_zeros(output, -point);
-        append_bytes(output, digits);
-    } else if (decimal.exponent >= 0) {
-        append_bytes(output, digits);
-        print_zeros(output, decimal.exponent);
-        append_bytes(output, LITERAL(".0"));
-    } else {
-        append(output, digits.start, (size_t)point);
-        append_byte(output, '.');
-        append_bytes(output, (Bytes){digits.start + point, digits.end});
+    /* The digits stand among zeros, so that any form of the number is two pieces of this text. */
+    enum { PIECE = 24 };
+    uint8_t text[4 * PIECE], *first = text + PIECE;
+    memset(text, '0', sizeof text);
+    Output digits = {first, first, text + sizeof text};
+    print_unsigned(&digits, decimal.digits);
+    memset(digits.cursor, '0', 8);
+    int count = (int)written(&digits), power = count + decimal.exponent - 1;
+    bool scientific = power >= 16 || power < -4;
+    int point = scientific ? 1 : power + 1, before = Py_MAX(point, 1),
+        after = Py_MAX(count - point, !scientific);
+    uint8_t *cursor = reserve(output, 2 * PIECE);
+    memcpy(cursor, first + point - before, PIECE);
+    cursor[before] = '.';
+    memcpy(cursor + before + 1, first + point, PIECE);
+    output->cursor = cursor + before + (after ? 1 + after : 0);
+    if (scientific) {
+        append(output, power < 0 ? "e-0" : "e+0", abs(power) < 10 ? 3 : 2);
+        print_unsigned(output, (uint64_t)abs(power));
     }
 }

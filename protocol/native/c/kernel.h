@@ -9,23 +9,45 @@
 #define MAX_TAG_SIZE 1024
 #define MAX_GATHERED_TAGS 256
 #define TIME_END 0xFFFFFFFEu
-enum { KIND_ABSENT, KIND_NIL, KIND_BOOLEAN, KIND_INTEGER, KIND_FLOAT, KIND_STRING, KIND_BINARY,
-       KIND_CONTAINER, KIND_OTHER };
+enum {
+    KIND_ABSENT,
+    KIND_NIL,
+    KIND_BOOLEAN,
+    KIND_INTEGER,
+    KIND_FLOAT,
+    KIND_STRING,
+    KIND_BINARY,
+    KIND_CONTAINER,
+    KIND_OTHER
+};
 enum { NO_FAULT, FAULT_SHAPE, FAULT_TIME, FAULT_RECORD };
-enum { CELL_BOOLEAN, CELL_INT64, CELL_UINT64, CELL_DOUBLE, CELL_STRING, CELL_BINARY, CELL_JSON, CELL_RAW,
-       CELL_ARRAY, CELL_MAP };
+enum {
+    CELL_BOOLEAN,
+    CELL_INT64,
+    CELL_UINT64,
+    CELL_DOUBLE,
+    CELL_STRING,
+    CELL_BINARY,
+    CELL_JSON,
+    CELL_RAW,
+    CELL_ARRAY,
+    CELL_MAP
+};
 
 #define SECOND INT64_C(1000000000)
 #define QUOTED(number) #number
-#define FAIL_TOO_DEEP(limit) fail(PyExc_OverflowError, "arrays and maps are nested more than " QUOTED(limit) " deep")
+#define FAIL_TOO_DEEP(limit)                                                                                 \
+    fail(PyExc_OverflowError, "arrays and maps are nested more than " QUOTED(limit) " deep")
 
 /* Each function with its number of arguments. */
+// clang-format off
 #define FUNCTIONS(X)                                                                                         \
     X(scan, 3) X(scan_json, 4) X(gather, 3) X(check, 1) X(split, 6)              /* stream.c */              \
     X(lift, 3) X(numbers, 2) X(keys, 2) X(select, 4) X(rename, 4) X(put, 5)      /* records.c */             \
     X(to_json, 3) X(to_text, 2)                                                  /* printing.c */            \
     X(pack, 3) X(to_entries, 3)                                                  /* packing.c */             \
     X(from_json, 1)                                                              /* parsing.c */
+// clang-format on
 
 #define DECLARE(name, arity) Function kernel_##name;
 FUNCTIONS(DECLARE)

@@ -1,7 +1,8 @@
 #include "kernel.h"
 
 #define WRAP(name, arity)                                                                                    \
-    static PyObject *call_##name(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) { \
+    static PyObject *call_##name(PyObject *Py_UNUSED(module), PyObject *const *arguments,                    \
+                                 Py_ssize_t count) {                                                         \
         return invoke(kernel_##name, arity, arguments, count);                                               \
     }
 FUNCTIONS(WRAP)

@@ -29,6 +29,7 @@ INLINE uint64_t big_endian(const uint8_t *bytes, size_t width) {
 INLINE bool read_head(const uint8_t *at, const uint8_t *end, Head *head) {
     if (UNLIKELY(at >= end)) return false;
     uint8_t code = *at;
+    // clang-format off
 #define FIXED(type, size, children) return *head = (Head){type, code, 1, size, children}, true
 #define SIZED(type, width, size, children)                                                                   \
     {                                                                                                        \
@@ -64,6 +65,7 @@ INLINE bool read_head(const uint8_t *at, const uint8_t *end, Head *head) {
     }
 #undef FIXED
 #undef SIZED
+    // clang-format on
 }
 
 INLINE bool is_text(Head head) { return head.type == STR || head.type == BIN; }
@@ -80,10 +82,31 @@ INLINE bool try_read(Bytes *rest, Value *value) {
     return true;
 }
 
+/* Passes over a short string or a number, which most values are. A table has no branch to mispredict
+ * when a key's integers vary in width. */
+INLINE bool skip_short(Bytes *rest) {
+    // clang-format off
+    static const uint8_t SIZES[256] = {
+        [0 ... 0x7f] = 1, [0xe0 ... 0xff] = 1, [0xc0] = 1, [0xc2] = 1, 1, /* fixint, nil, boolean */
+        [0xca] = 5, 9, [0xcc] = 2, 3, 5, 9, [0xd0] = 2, 3, 5, 9,          /* float, uint, int */
+        [0xd4] = 3, 4, 6, 10, 18,                                         /* fixext */
+    };
+    // clang-format on
+    if (UNLIKELY(rest->start >= rest->end)) return false;
+    size_t code = *rest->start, size = code - 0xa0 + 1; /* if it is a fixstr */
+    if (size - 1 >= 32 && !(size = SIZES[code])) return false;
+    if (UNLIKELY(size > size_of(*rest))) return false;
+    rest->start += size;
+    return true;
+}
+
 /* Passes over `count` whole values, and adds the arrays and maps in them to `containers`. */
 INLINE bool try_skip(Bytes *rest, uint64_t count, size_t *containers) {
-    for (Value value; count; count += value.head.children - 1) {
+    for (; count; count--) {
+        if (__builtin_expect(skip_short(rest), 1)) continue;
+        Value value;
         if (!try_read(rest, &value)) return false;
+        count += value.head.children;
         *containers += is_container(value.head);
     }
     return true;
@@ -127,7 +150,8 @@ INLINE uint64_t integer_bits(Value value) {
     case 0xcc: return bytes[0];
     case 0xcd: return big_endian(bytes, 2);
     case 0xce: return big_endian(bytes, 4);
-    case 0xcf: case 0xd3: return big_endian(bytes, 8);
+    case 0xcf:
+    case 0xd3: return big_endian(bytes, 8);
     case 0xd0: return (uint64_t)(int8_t)bytes[0];
     case 0xd1: return (uint64_t)(int16_t)big_endian(bytes, 2);
     case 0xd2: return (uint64_t)(int32_t)big_endian(bytes, 4);
@@ -137,13 +161,22 @@ INLINE uint64_t integer_bits(Value value) {
 
 INLINE bool is_negative(Value value) { return value.head.code != 0xcf && integer_bits(value) >> 63; }
 
+typedef union {
+    uint32_t bits;
+    float number;
+} Float32;
+
+typedef union {
+    uint64_t bits;
+    double number;
+} Float64;
+
 INLINE double float_value(Value value) {
-    if (value.head.code == 0xca)
-        return (union { uint32_t bits; float number; }){(uint32_t)big_endian(value.payload.start, 4)}.number;
-    return (union { uint64_t bits; double number; }){big_endian(value.payload.start, 8)}.number;
+    if (value.head.code == 0xca) return (Float32){(uint32_t)big_endian(value.payload.start, 4)}.number;
+    return (Float64){big_endian(value.payload.start, 8)}.number;
 }
 
-INLINE uint64_t double_bits(double number) { return (union { double number; uint64_t bits; }){number}.bits; }
+INLINE uint64_t double_bits(double number) { return (Float64){.number = number}.bits; }
 
 INLINE void write_coded(Output *output, uint8_t code, uint64_t number, size_t width) {
     uint8_t *cursor = reserve(output, 1 + width);

@@ -22,7 +22,8 @@ INLINE bool accept_word(Bytes *rest, Bytes word) {
 }
 
 INLINE void skip_space(Bytes *rest) {
-    while (accept(rest, ' ') || accept(rest, '\n') || accept(rest, '\t') || accept(rest, '\r')) {}
+    while (accept(rest, ' ') || accept(rest, '\n') || accept(rest, '\t') || accept(rest, '\r')) {
+    }
 }
 
 static Bytes read_digits(Bytes *rest) {
@@ -35,7 +36,8 @@ static Bytes read_digits(Bytes *rest) {
 /* Appends the digits to `number`; false if it overflows. */
 static bool add_digits(uint64_t *number, Bytes digits) {
     for (const uint8_t *digit = digits.start; digit < digits.end; digit++)
-        if (__builtin_mul_overflow(*number, 10, number) || __builtin_add_overflow(*number, *digit - '0', number))
+        if (__builtin_mul_overflow(*number, 10, number) ||
+            __builtin_add_overflow(*number, *digit - '0', number))
             return false;
     return true;
 }
@@ -49,7 +51,8 @@ static int64_t read_exponent(Bytes *rest) {
 
 /* The digits of both parts times 10 ** exponent. Uses the room after the cursor of `scratch`. */
 static double to_double(Output *scratch, Bytes integral, Bytes fraction, int64_t exponent) {
-    static const double POWERS[] = {1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
+    static const double POWERS[] = {1,   1e1, 1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
+                                    1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
     uint64_t digits = 0;
     if (exponent <= 0 && exponent >= -15 && add_digits(&digits, integral) && add_digits(&digits, fraction) &&
         digits >> 53 == 0)
@@ -120,7 +123,8 @@ static void pack_string(Output *output, Bytes *rest) {
     size_t head = open_head(output);
     for (;;) {
         Bytes plain = {rest->start, rest->start};
-        while (plain.end < rest->end && *plain.end >= 0x20 && *plain.end != '"' && *plain.end != '\\') plain.end++;
+        while (plain.end < rest->end && *plain.end >= 0x20 && *plain.end != '"' && *plain.end != '\\')
+            plain.end++;
         append_bytes(output, plain);
         rest->start = plain.end;
         if (accept(rest, '"')) break;

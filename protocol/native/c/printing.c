@@ -2,9 +2,12 @@
 #include "kernel.h"
 
 #include <math.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #define REPLACEMENT "\xef\xbf\xbd"
-#define EACH_BYTE(byte) (UINT64_C(0x0101010101010101) * (byte))
+#define TOP_BITS UINT64_C(0x8080808080808080)
 
 static const char HEX_DIGITS[] = "0123456789abcdef";
 
@@ -26,7 +29,7 @@ INLINE bool read_character(Bytes *rest) {
 static size_t skip_valid(Bytes *rest) {
     while (rest->start < rest->end) {
         uint64_t word;
-        if (size_of(*rest) >= 8 && (memcpy(&word, rest->start, 8), !(word & EACH_BYTE(0x80)))) {
+        if (size_of(*rest) >= 8 && (memcpy(&word, rest->start, 8), !(word & TOP_BITS))) {
             rest->start += 8;
             continue;
         }
@@ -49,18 +52,22 @@ static void print_repaired(Output *output, Bytes text) {
     }
 }
 
-/* How many of these eight bytes, from the first, are ASCII that JSON does not escape. */
-INLINE size_t count_plain(const uint8_t *bytes) {
-    uint64_t word;
-    memcpy(&word, bytes, 8);
-#if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
-    word = __builtin_bswap64(word);
+/* The compiler makes SIMD instructions of its comparisons where the machine has them. */
+typedef int8_t Step __attribute__((vector_size(16)));
+
+/* How many bytes, from the first, are ASCII that JSON does not escape. Bytes beyond ASCII are negative. */
+INLINE size_t count_plain(Step bytes) {
+    Step marks = (Step)((bytes < 0x20) | (bytes == '"') | (bytes == '\\'));
+#ifdef __SSE2__
+    return (size_t)__builtin_ctz(_mm_movemask_epi8((__m128i)marks) | 1 << sizeof(Step));
+#else
+    uint64_t halves[2];
+    memcpy(halves, &marks, sizeof halves);
+    size_t half = !halves[0];
+    if (!halves[half]) return sizeof(Step);
+    return 8 * half +
+           (size_t)(PY_LITTLE_ENDIAN ? __builtin_ctzll(halves[half]) : __builtin_clzll(halves[half])) / 8;
 #endif
-    /* A byte's top bit ends up set if it is 0x80 or more, below 0x20, a quote or a backslash. A borrow
-     * can mark later bytes too, but never an earlier one. */
-    uint64_t marks = (word | ((word ^ EACH_BYTE(0x02)) - EACH_BYTE(0x21)) | ((word ^ EACH_BYTE('\\')) - EACH_BYTE(1))) &
-                     EACH_BYTE(0x80);
-    return marks ? (size_t)__builtin_ctzll(marks) / 8 : 8;
 }
 
 /* Prints the first character of `text`, and any others beyond ASCII that follow. Returns where it stopped. */
@@ -81,24 +88,26 @@ static const uint8_t *print_with_care(Output *output, Bytes text) {
     return text.start;
 }
 
-/* Copies eight bytes at a time, also past the end of `text`, but never past `readable`. */
+/* Copies a Step at a time, also past the end of `text`, but never past `readable`. */
 INLINE void print_string(Output *output, Bytes text, const uint8_t *readable) {
-    uint8_t *cursor = reserve(output, size_of(text) + 10);
+    uint8_t *cursor = reserve(output, size_of(text) + sizeof(Step) + 2);
     *cursor++ = '"';
     for (;;) {
         size_t plain = 0;
-        if (!UNLIKELY(readable - text.start < 8)) {
-            memcpy(cursor, text.start, 8);
-            plain = count_plain(text.start);
+        if (!UNLIKELY((size_t)(readable - text.start) < sizeof(Step))) {
+            Step bytes;
+            memcpy(&bytes, text.start, sizeof bytes);
+            memcpy(cursor, &bytes, sizeof bytes);
+            plain = count_plain(bytes);
         }
         if (plain >= size_of(text)) break;
-        if (UNLIKELY(plain < 8)) {
+        if (UNLIKELY(plain < sizeof(Step))) {
             output->cursor = cursor + plain;
             text.start = print_with_care(output, (Bytes){text.start + plain, text.end});
-            cursor = reserve(output, size_of(text) + 10);
+            cursor = reserve(output, size_of(text) + sizeof(Step) + 2);
         } else {
-            cursor += 8;
-            text.start += 8;
+            cursor += sizeof(Step);
+            text.start += sizeof(Step);
         }
     }
     cursor += size_of(text);
@@ -131,8 +140,10 @@ INLINE void print_json(Output *output, Bytes *rest, const uint8_t *readable, int
     Value value = read_value(rest);
     if (is_text(value.head)) print_string(output, value.payload, readable);
     else if (value.head.type == INTEGER) print_integer(output, integer_bits(value), is_negative(value));
-    else if (is_container(value.head)) rest->start = print_container(output, value.head, *rest, readable, depth);
-    else if (value.head.type == FLOAT && isfinite(float_value(value))) print_finite(output, float_value(value));
+    else if (is_container(value.head))
+        rest->start = print_container(output, value.head, *rest, readable, depth);
+    else if (value.head.type == FLOAT && isfinite(float_value(value)))
+        print_finite(output, float_value(value));
     else if (value.head.type == EXT) print_ext(output, value.payload);
     else if (value.head.code == 0xc3) append_bytes(output, LITERAL("true"));
     else if (value.head.code == 0xc2) append_bytes(output, LITERAL("false"));
@@ -153,7 +164,8 @@ INLINE void print_key(Output *output, Bytes *rest, const uint8_t *readable) {
 }
 
 /* Returns where its items end, or NULL if they are nested too deep. */
-static const uint8_t *print_container(Output *output, Head head, Bytes rest, const uint8_t *readable, int depth) {
+static const uint8_t *print_container(Output *output, Head head, Bytes rest, const uint8_t *readable,
+                                      int depth) {
     if (depth >= MAX_PRINTED_DEPTH) return NULL;
     bool is_map = head.type == MAP;
     append_byte(output, is_map ? '{' : '[');

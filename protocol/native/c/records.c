@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct {
     Bytes key, value;
-    Value key_start;
+    const uint8_t *text; /* where the key's text starts; NULL if it is no str or bin */
 } Pair;
 
 INLINE int compare_texts(Bytes a, Bytes b) {
@@ -78,8 +78,8 @@ static const Name *find_printed(const Names *names, Bytes key) {
 }
 
 INLINE const Name *find(const Names *names, Pair pair) {
-    if (UNLIKELY(!names->ascii || !is_text(pair.key_start.head))) return find_printed(names, pair.key);
-    return find_text(names, pair.key_start.payload);
+    if (UNLIKELY(!names->ascii || !pair.text)) return find_printed(names, pair.key);
+    return find_text(names, (Bytes){pair.text, pair.key.end});
 }
 
 /* Takes the head off a record, and returns the number of its pairs. */
@@ -90,10 +90,15 @@ INLINE uint64_t open_record(Bytes *record) {
 }
 
 INLINE Pair read_pair(Bytes *rest) {
-    Pair pair = {.key.start = rest->start, .key_start = read_value(rest)};
-    pair.key.end = skip(rest, pair.key_start.head.children).end;
-    pair.value = skip(rest, 1);
-    return pair;
+    const uint8_t *start = rest->start, *text = start + 1;
+    if (UNLIKELY(!skip_short(rest) || (*start & 0xe0) != 0xa0)) {
+        rest->start = start;
+        Value first = peek(skip(rest, 1));
+        text = is_text(first.head) ? first.payload.start : NULL;
+    }
+    Bytes key = {start, rest->start};
+    if (UNLIKELY(!skip_short(rest))) skip(rest, 1);
+    return (Pair){key, {key.end, rest->start}, text};
 }
 
 /* Empty if the record has no such key. */
@@ -231,7 +236,8 @@ PyObject *kernel_rename(Call *call) {
         const Name *first = find_text(&new, new.sorted[i].text);
         targets[new.sorted[i].position] = first ? *first : new.sorted[i];
     }
-    size_t *taken_in = allocate_zeroed(call, new.count, sizeof(size_t)); /* the latest row to take it, plus 1 */
+    size_t *taken_in =
+        allocate_zeroed(call, new.count, sizeof(size_t)); /* the latest row to take it, plus 1 */
     ColumnOutput edited = new_column(call, records.count, column_size(records) + column_size(records) / 4);
     release_gil(call, column_size(records));
     for (size_t row = 0; row < records.count; row++) {

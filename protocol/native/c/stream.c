@@ -3,6 +3,7 @@
 
 #define MAX_PENDING (INT64_C(1) << 60)
 #define HEADS_UNDER_GIL (1 << 16)
+#define USUAL_READ_SIZE (256u << 10)
 
 /* What stands in for an entry's nanoseconds when it has none. */
 enum { TIME_NONE = -1, TIME_MARKER = -2, TIME_BAD = -3 };
@@ -117,7 +118,9 @@ PyObject *kernel_gather(Call *call) {
         if (!count || !equal(runs[run].tag, tag)) {
             for (run = 0; run < count && !equal(runs[run].tag, tag);) run++;
             if (run == MAX_GATHERED_TAGS) break;
-            if (run == count) runs[count++] = (Run){tag, new_output(call, size_of(event) + 1)};
+            /* Most connections carry one tag, so the first gets room for a whole read. */
+            size_t room = count ? 0 : Py_MIN(size_of(rest), USUAL_READ_SIZE);
+            if (run == count) runs[count++] = (Run){tag, new_output(call, room)};
         }
         append_byte(runs[run].entries, 0x92);
         append_bytes(runs[run].entries, event);
