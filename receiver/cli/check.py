@@ -1,0 +1,21 @@
+"""`forward-receiver check`: it binds nothing, connects to nothing and writes nothing."""
+
+import argparse
+
+from forwarder.cli.report import say
+from receiver.delivery.cursors import load_cursors
+from receiver.delivery.router import check_backlogs
+from receiver.journal.segments import Segments
+from receiver.routes import ReceiverConfig
+
+
+def run(arguments: argparse.Namespace, config: ReceiverConfig) -> int:
+    chains = config.check()
+    check_backlogs(load_cursors(config.data_dir), config.routes, Segments(config.data_dir))
+    say(f"{config.path} is valid.")
+    for name, chain in chains.items():
+        if isinstance(chain, str):
+            say(f"  {name}: takes only jobs, and would reject agents' events ({chain})")
+        else:
+            say(f"  {name}: {', '.join(f'{each.name} ({each.type})' for each in chain.destinations)}")
+    return 0

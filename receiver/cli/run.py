@@ -1,0 +1,16 @@
+"""`forward-receiver CONFIG`."""
+
+import argparse
+
+import uvloop
+
+from receiver import data_dir
+from receiver.daemon import serve
+from receiver.routes import ReceiverConfig
+
+
+def run(arguments: argparse.Namespace, config: ReceiverConfig) -> int:
+    config.check()
+    with data_dir.lock(config.data_dir):
+        uvloop.run(serve(config))
+    return 0

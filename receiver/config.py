@@ -1,0 +1,137 @@
+"""The daemon's config file."""
+
+import ipaddress
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from forwarder.config.options import LocalPath, Options, PluginConfig, Seconds, Secret, Size
+from forwarder.filters.declared_columns import DeclaredColumn
+from protocol.messages import MAX_MESSAGE_SIZE
+from protocol.tags import TagPattern
+
+
+def _network(text: str) -> str:
+    return str(ipaddress.ip_network(text, strict=False))
+
+
+def _tag_pattern(text: str) -> str:
+    return TagPattern(text).text
+
+
+def _one_or_more(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+class TlsOptions(Options):
+    cert_file: LocalPath = Field(description="The server's certificate chain, as PEM.")
+    key_file: LocalPath = Field(description="Its private key, as PEM with no passphrase.")
+    client_ca_file: LocalPath | None = Field(
+        None, description="If set, each client must show a certificate signed by one of these."
+    )
+
+
+class ListenOptions(Options):
+    host: str = Field("127.0.0.1", min_length=1, description="The IPv4 or IPv6 address or name to bind.")
+    port: int = Field(24224, ge=0, le=65535, description="For TCP and UDP heartbeats. 0 picks a free one.")
+    path: LocalPath | None = Field(None, min_length=1, description="A Unix socket, in place of those two.")
+    tls: TlsOptions | None = Field(None, description="Require TLS 1.2 or 1.3.")
+
+    @model_validator(mode="after")
+    def _one_address(self) -> Self:
+        if self.path and self.model_fields_set & {"host", "port"}:
+            raise ValueError("give either 'path', or 'host' and 'port'")
+        return self
+
+    @property
+    def is_local(self) -> bool:
+        try:
+            return bool(self.path) or ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+
+class UserOptions(Options):
+    username: str = Field(description="The name that a client gives in the handshake.")
+    password: Secret = Field(description="Its password.")
+
+
+class SecurityOptions(Options):
+    shared_key: Secret | None = Field(None, description="Require the Forward handshake with this key.")
+    users: list[UserOptions] = Field([], description="Also require one of these. Needs `shared_key`.")
+    allow: list[Annotated[str, AfterValidator(_network)]] | None = Field(
+        None, min_length=1, description="The only addresses or networks that may connect over TCP."
+    )
+
+    @model_validator(mode="after")
+    def _usable_key(self) -> Self:
+        # A key left blank, as by an unset variable in a template, must not open the door.
+        if "shared_key" in self.model_fields_set and not self.shared_key:
+            raise ValueError("'shared_key' is empty")
+        if self.users and not self.shared_key:
+            raise ValueError("'users' needs a 'shared_key'")
+        return self
+
+
+class JournalOptions(Options):
+    max_size: Size = Field(8 << 30, description="Reading from agents pauses while the journal is this large.")
+    resend_window: int = Field(
+        250_000, ge=1000, description="How many of the latest chunks are remembered, to recognise a resend."
+    )
+
+
+class LimitOptions(Options):
+    max_message_size: Size = Field(
+        MAX_MESSAGE_SIZE, le=1 << 30, description="The largest message, also after decompression."
+    )
+    max_connections: int = Field(4096, gt=0, description="Further connections are closed at once.")
+    handshake_timeout: Seconds = Field(10, description="For TLS, and again for the shared-key handshake.")
+    max_buffered: Size = Field(
+        128 << 20, description="Agents' bytes in memory on their way to the journal, over all connections."
+    )
+
+
+class RouteOptions(Options):
+    match: Annotated[str, AfterValidator(_tag_pattern)] = Field(
+        description="The tags that it takes, in Fluentd's pattern grammar."
+    )
+    name: str | None = Field(
+        None, min_length=1, max_length=200, description="Owns the route's backlog. By default, `match`."
+    )
+    flush_interval: Seconds = Field(1, description="How long agents' events gather before they are written.")
+    tag_key: str | None = Field(None, description="Add each event's tag under this key, before the filters.")
+    time_key: str | None = Field(None, description="Add each event's time likewise.")
+    columns: list[DeclaredColumn] | None = Field(
+        None, min_length=1, description="The columns of agents' records, for outputs that need a schema."
+    )
+    join_partial_lines: bool = Field(False, description="Join the pieces of long lines that Docker has cut.")
+    partial_line_timeout: Seconds = Field(5, description="How long a line waits for its next piece.")
+    filters: list[PluginConfig] = Field([], description="Filters, as in a job.")
+    out: PluginConfig = Field(description="The output, as in a job.")
+
+
+class ReceiverOptions(Options):
+    listen: Annotated[list[ListenOptions], BeforeValidator(_one_or_more)] = Field(
+        default_factory=lambda: [ListenOptions()], min_length=1, description="One address, or a list."
+    )
+    data_dir: LocalPath = Field(
+        "receiver-data", min_length=1, description="Holds the journal, transaction state and rejects."
+    )
+    security: SecurityOptions = Field(default_factory=SecurityOptions, description="Who may send.")
+    journal: JournalOptions = Field(default_factory=JournalOptions, description="Agents' events on disk.")
+    limits: LimitOptions = Field(default_factory=LimitOptions, description="What senders may use up.")
+    transaction_timeout: Seconds = Field(
+        3600, description="A job's transaction that is unprepared and silent for this long expires."
+    )
+    routes: list[RouteOptions] = Field(min_length=1, description="Each route that matches gets its own copy.")
+
+    @model_validator(mode="after")
+    def _guarded(self) -> Self:
+        for listen in self.listen:
+            certificates = listen.tls and listen.tls.client_ca_file
+            if not (listen.is_local or certificates or self.security.shared_key or self.security.allow):
+                raise ValueError(
+                    f"listening on {listen.host} would let anyone send: set security.shared_key, "
+                    "security.allow or the listener's tls.client_ca_file"
+                )
+        return self

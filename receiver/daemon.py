@@ -1,0 +1,90 @@
+"""The running daemon, from taking its folder to its last log line."""
+
+import asyncio
+import os
+import resource
+import signal
+import threading
+from contextlib import AsyncExitStack, suppress
+
+from forwarder.log import log
+from protocol.native import IS_NATIVE
+from receiver import data_dir
+from receiver.broker import Broker
+from receiver.hosted import Host
+from receiver.network.server import Server
+from receiver.routes import ReceiverConfig
+
+_DRAIN_SECONDS = 4
+_STOP_SECONDS = 20
+
+
+class Daemon:
+    """Make it in the loop's thread, holding the lock of `data_dir`."""
+
+    def __init__(self, config: ReceiverConfig) -> None:
+        self.config = config
+        self.identity = data_dir.identity(config.data_dir)
+        self.stopping = asyncio.Event()
+        self.broker: Broker
+        self.host: Host
+        self.server: Server
+
+    async def run(self) -> None:
+        options = self.config.options
+        async with AsyncExitStack() as stack:  # What is pushed first runs last.
+            broker = self.broker = Broker(self.config, self.identity)
+            broker.writing.add_done_callback(lambda _: self.stopping.set())
+            stack.push_async_callback(broker.drain, _DRAIN_SECONDS)
+            self.host = Host(
+                self.config.data_dir, self.identity, lambda: broker.router.routes, options.transaction_timeout
+            )
+            self.server = Server(options.listen, options.security, options.limits, self.host, broker.intake)
+            await self.host.start()
+            stack.push_async_callback(self.host.stop)
+            stack.push_async_callback(self.server.stop)
+            stack.push_async_callback(broker.close_journal)
+            stack.push_async_callback(self.server.stop_reading)
+            await self.server.start()
+            for address in self.server.addresses:
+                log.info("listening", **address, identity=self.identity)
+            await self.stopping.wait()
+        log.info(
+            "stopped",
+            received=broker.intake.writer.counts.records,
+            repeats=broker.intake.writer.counts.repeats,
+            undelivered_bytes=max(worker.backlog_bytes for worker in broker.router.all_workers),
+        )
+
+    def stop(self, cause: signal.Signals) -> None:
+        if not self.stopping.is_set():
+            log.info("stopping", signal=cause.name)
+            self.stopping.set()
+            watchdog = threading.Timer(_STOP_SECONDS, _give_up)
+            watchdog.daemon = True
+            watchdog.start()
+
+
+async def serve(config: ReceiverConfig) -> None:
+    if not IS_NATIVE:
+        log.warning("the native module is not built: agents' events take the far slower Python fallback")
+    for route in config.routes:
+        if isinstance(route.for_agents, str):
+            log.info("a route takes only jobs, and rejects events", route=route.name, why=route.for_agents)
+    _raise_file_limit()
+    daemon = Daemon(config)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, daemon.stop, number)
+    await daemon.run()
+
+
+def _give_up() -> None:
+    log.error("the stop takes too long; the next start settles what is left")
+    os._exit(1)
+
+
+def _raise_file_limit() -> None:
+    """The usual soft limit of 1,024 is fewer than the connections that are let in."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))

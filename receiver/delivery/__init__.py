@@ -1,0 +1,1 @@
+"""From the journal to each route's destinations, exactly once."""

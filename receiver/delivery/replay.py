@@ -1,0 +1,113 @@
+"""Putting rejects back into the journal.
+
+The command only renames a file into `replay/`, which is safe beside a running daemon. Whoever holds
+the journal appends the file's events under ids made from its name, and then deletes it. After a
+crash in between, those ids make the second time a resend.
+"""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgpack
+import xxhash
+
+from forwarder import faults
+from forwarder.durable import make_directories, sync_directory
+from forwarder.errors import ForwarderError, describe
+from forwarder.log import log
+from protocol.errors import ProtocolError
+from protocol.messages import Message
+from receiver.delivery.rejects import read_rejects, rejects_directory
+from receiver.delivery.router import Router
+from receiver.journal.frames import Label
+from receiver.journal.writer import Submission
+from receiver.network.intake import Intake
+
+_AS_RECORDED = "as-recorded"
+_GROUP_SIZE = 4 << 20
+_LOOK_SECONDS = 0.25
+
+
+def hand_over(data_dir: Path, path: Path, to: str | None) -> None:
+    """`to` names a route that takes the events in place of the one that they missed."""
+    folder = data_dir / "replay" / (_AS_RECORDED if to is None else _folder(to))
+    make_directories(folder)
+    path.replace(folder / path.name)
+    sync_directory(folder)
+    sync_directory(path.parent)
+
+
+def handed_over(data_dir: Path) -> list[Path]:
+    return sorted(data_dir.glob("replay/*/*.jsonl"), key=lambda path: path.name)
+
+
+def _folder(route: str) -> str:
+    return xxhash.xxh3_128_hexdigest(route.encode())
+
+
+class Replayer:
+    def __init__(self, data_dir: Path, router: Router, intake: Intake) -> None:
+        self._data_dir = data_dir
+        self._router = router
+        self._intake = intake
+
+    async def run(self) -> None:
+        while True:
+            try:
+                for path in handed_over(self._data_dir):
+                    await self._replay(path)
+            except OSError as error:
+                log.warning("cannot replay rejects now", error=describe(error))
+                await asyncio.sleep(10)
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    async def _replay(self, path: Path) -> None:
+        groups = self._groups(path)
+        try:
+            while group := await asyncio.to_thread(next, groups, None):
+                await asyncio.gather(*(self._store(message, label) for message, label in group))
+        except (ForwarderError, ProtocolError) as error:
+            log.error("rejects cannot be replayed, and are put back", file=path.name, error=str(error))
+            path.replace(rejects_directory(self._data_dir) / path.name)
+            return
+        faults.point("replay.stored")
+        path.unlink()
+        await asyncio.to_thread(sync_directory, path.parent)
+        log.info("replayed rejects", file=path.name)
+
+    async def _store(self, message: Message, label: bytes | None) -> None:
+        stored: asyncio.Queue[ProtocolError | None] = asyncio.Queue()
+        self._intake.enqueue(Submission([message], lambda _, error: stored.put_nowait(error), label))
+        if error := await stored.get():
+            raise error
+
+    def _groups(self, path: Path) -> Iterator[Sequence[tuple[Message, bytes | None]]]:
+        entries: dict[tuple[str, bytes | None], bytearray] = {}
+        size = number = 0
+
+        def messages() -> Iterator[tuple[Message, bytes | None]]:
+            for position, ((tag, label), body) in enumerate(entries.items()):
+                chunk = msgpack.packb([path.name, number, position])
+                yield Message(tag, memoryview(body), chunk=chunk), label
+
+        for number, reject in enumerate(read_rejects(path)):  # noqa: B007
+            label = self._label(path, reject.tag, reject.route, reject.destination)
+            entries.setdefault((reject.tag, label), bytearray()).extend(reject.entry)
+            size += len(reject.entry)
+            if size >= _GROUP_SIZE:
+                yield list(messages())
+                entries, size = {}, 0
+        if entries:
+            yield list(messages())
+
+    def _label(self, path: Path, tag: str, route: str | None, destination: str | None) -> bytes | None:
+        workers = self._router.workers
+        if path.parent.name != _AS_RECORDED:
+            route = next((name for name in workers if _folder(name) == path.parent.name), "")
+            destination = None
+        if route is None:
+            return None
+        if route not in workers:
+            raise ForwarderError("the daemon does not have their route; restart it with the mended config")
+        return Label(tag, (workers[route].cursor.id,), destination).encode()

@@ -1,0 +1,1 @@
+"""Agents' events on disk, from their ack until every route has delivered them."""

@@ -1,0 +1,1 @@
+"""Sockets: listeners, connections, and what they may hold in memory."""
