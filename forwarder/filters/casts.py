@@ -31,6 +31,9 @@ class TimestampDefaults(Options):
     )
     default_timezone: str = Field("UTC", description="For entries with no `timezone`.")
 
+    def time_settings(self, format: str | None, timezone: str | None) -> tuple[str | None, str]:
+        return format or self.default_timestamp_format, timezone or self.default_timezone
+
 
 class TypedName(Options):
     name: str = Field(description="The column's name.")
@@ -51,6 +54,10 @@ def under(*option: str | int) -> Iterator[None]:
 
 def is_text(type: pa.DataType) -> bool:
     return type in _TEXT_TYPES
+
+
+def is_binary(type: pa.DataType) -> bool:
+    return type in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(type)
 
 
 def plain_type(type: pa.DataType) -> pa.DataType:
@@ -75,7 +82,7 @@ class Cast:
             convert = self.of_column(type.value_type)
             return convert and (lambda values: convert(values.dictionary_decode()))
         if is_text(type):
-            return self._parse
+            return self.parse
         if self.type == "string":
             is_time = pa.types.is_timestamp(type)
             times = (
@@ -97,7 +104,7 @@ class Cast:
 
     def _of_kind(self, values: Values, kind: Kind) -> pa.Array | None:
         if kind is Kind.STRING:
-            return self._parse(values.strings)
+            return self.parse(values.strings)
         if kind <= Kind.NIL:
             return None
         if self.type == "json":
@@ -113,7 +120,7 @@ class Cast:
         convert = self.of_column(source.type)
         return convert(source) if convert else None
 
-    def _parse(self, text: pa.Array) -> pa.Array:
+    def parse(self, text: pa.Array) -> pa.Array:
         if self.type != "timestamp":
             return parse_text(text, self.type)
         times = self._parsers[0].parse(text)
@@ -143,7 +150,7 @@ class Reading(Cast):
         if kind is Kind.STRING and self.type == "json":
             return _only(values, kind, values.json)
         if kind in (Kind.INTEGER, Kind.FLOAT) and self.type == "timestamp" and self.format:
-            return self._parse(_only(values, kind, values.text))
+            return self.parse(_only(values, kind, values.text))
         result = super()._of_kind(values, kind)
         if self.type == "long" and kind is Kind.FLOAT and not self._truncates:
             return only_where(pc.equal(pc.trunc(values.floats), values.floats), result)

@@ -247,12 +247,12 @@ class _Translation:
             return rest.removesuffix(r"\E")
         if rest and kind in "x0c":
             return chr(ord(rest) ^ 64 if kind == "c" else int(rest.strip("{}"), 16 if kind == "x" else 8))
-        if rest and kind == "u":
-            try:
-                return bytes.fromhex(token.replace(r"\u", "")).decode("utf-16-be")
-            except UnicodeDecodeError:
-                self._refuse(f"the lone surrogate {token}")
-        self._refuse(f"the escape {token}")
+        if not rest or kind != "u":
+            self._refuse(f"the escape {token}")
+        try:
+            return bytes.fromhex(token.replace(r"\u", "")).decode("utf-16-be")
+        except UnicodeDecodeError:
+            self._refuse(f"the lone surrogate {token}")
 
 
 def _complement(members: str) -> str:

@@ -44,15 +44,6 @@ def concatenated(*parts: pa.Array | bytes) -> pa.Array:
     return pc.binary_join_element_wise(*parts, b"")
 
 
-def change_where(chosen: pa.Array, raw: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """`change` sees only the chosen values, and is not called if there are none."""
-    if not chosen.true_count:
-        return raw
-    if chosen.true_count == len(raw):
-        return change(raw)
-    return pc.replace_with_mask(raw, chosen, change(raw.filter(chosen)))
-
-
 def maps_only(raw: pa.Array) -> pa.Array:
     """With an empty map in place of whatever is no map."""
     maps = is_map(raw)

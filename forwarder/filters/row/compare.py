@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
-from typing import NoReturn, TypeAlias
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -59,7 +59,7 @@ def column_test(comparison: Comparison, field: pa.Field) -> Test:
             return _ordering(sign, pa.scalar(float(constant), type))
         if (pa.types.is_integer(type) or pa.types.is_decimal(type)) and isinstance(constant, Decimal):
             return _exact_test(sign, Fraction(constant), type)
-    _mismatch(comparison, field, constant)
+    raise _mismatch(comparison, field, constant)
 
 
 def text_test(comparison: Comparison, text: str) -> Test:
@@ -129,11 +129,11 @@ def _typed(argument: Untyped, type: pa.DataType, is_time: bool, is_text: bool) -
     return Decimal(value) if isinstance(value, str) and re.fullmatch(NUMBER, value) else value
 
 
-def _mismatch(comparison: Comparison, field: pa.Field, constant: Constant | None) -> NoReturn:
+def _mismatch(comparison: Comparison, field: pa.Field, constant: Constant | None) -> ConfigError:
     kinds = {bool: "a boolean", Decimal: "a number", str: "text", Time: "a timestamp"}
     problem = (
         f"{comparison.operator} needs text"
         if comparison.operator in TEXT_OPERATORS
         else f"it cannot be compared with {kinds[type(constant)]}"
     )
-    raise ConfigError(f"column '{field.name}' is {pages.type_name(field)}: {problem}", *comparison.option)
+    return ConfigError(f"column '{field.name}' is {pages.type_name(field)}: {problem}", *comparison.option)

@@ -40,7 +40,7 @@ Constant: TypeAlias = bool | Decimal | str | Time | Untyped
 
 @dataclass(frozen=True)
 class Comparison:
-    """`operator` is =, <, <=, >, >=, IS NULL or one of TEXT_OPERATORS; `option` is its place in the config."""
+    """`operator` is =, <, <=, >, >=, IS NULL or one of TEXT_OPERATORS; `option` says where it was given."""
 
     column: str
     operator: str
@@ -63,7 +63,8 @@ Expression: TypeAlias = Comparison | Not | Junction
 
 NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
 _TOKEN = re.compile(
-    rf"""(?P<number>{NUMBER})(?![\w.]) | (?P<word>[^\W\d][\w$.-]*|\$[\w$.-]*) | (?P<symbol><=|>=|<>|!=|==|[=<>()])
+    rf"""(?P<number>{NUMBER})(?![\w.]) | (?P<word>[^\W\d][\w$.-]*|\$[\w$.-]*)
+      | (?P<symbol><=|>=|<>|!=|==|[=<>()])
       | '(?P<text>(?:[^'\\]|\\.|'')*)' | "(?P<name>(?:[^"\\]|\\.|"")*)" | (?P<end>\Z)""",
     re.VERBOSE | re.DOTALL,
 )
