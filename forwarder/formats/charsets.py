@@ -2,13 +2,14 @@
 
 import codecs
 import re
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Iterator
+from functools import cache, partial
 from typing import Annotated, BinaryIO
 
 from pydantic import AfterValidator
 
 from forwarder.errors import DataError
+from forwarder.formats.streams import stream_of
 
 # Python knows Java's other names once "x-", "windows-" or "IBM" is out of the way.
 _JAVA_NAMES = {
@@ -46,28 +47,22 @@ def _known(charset: str) -> str:
 Charset = Annotated[str, AfterValidator(_known)]
 
 
-def utf8_reader(stream: BinaryIO, charset: str) -> Callable[[int], bytes]:
-    """A `read` that gives the stream's text as UTF-8. What does not decode stays invalid there."""
-    codec = codec_name(charset)
-    if codec == "utf-8":
-        return stream.read
-    decoder = codecs.getincrementaldecoder(codec)("forwarder.keep_invalid")
+def as_utf8(stream: BinaryIO, charset: str) -> BinaryIO:
+    """The stream's text in UTF-8. What does not decode stays invalid there."""
+    return stream if codec_name(charset) == "utf-8" else stream_of(_transcoded(stream, charset))
 
-    def read(size: int) -> bytes:
-        while True:
-            data = stream.read(size)
-            try:
-                text = decoder.decode(data, final=not data)
-            except UnicodeError as error:
-                raise DataError(f"{error}; add the byte order to charset, as in {charset}LE") from None
-            if text or not data:
-                return text.encode(errors="surrogateescape")
 
-    return read
+def _transcoded(stream: BinaryIO, charset: str) -> Iterator[bytes]:
+    blocks = iter(partial(stream.read, 1 << 16), b"")
+    try:
+        for text in codecs.iterdecode(blocks, codec_name(charset), "forwarder.keep_invalid"):
+            yield text.encode(errors="surrogateescape")
+    except UnicodeError as error:
+        raise DataError(f"{error}; name the byte order in charset, as in UTF-16LE") from None
 
 
 def printable(data: bytes, charset: str) -> str:
-    """Bytes from `utf8_reader` as text, with those that did not decode written like \\x81."""
+    """Bytes from `as_utf8` as text, with those that did not decode written like \\x81."""
     if codec_name(charset) != "utf-8":
         data = data.replace(_UNDECODABLE, b"")
     return data.decode(errors="backslashreplace")

@@ -73,13 +73,13 @@ class BlockReader:
         self, data: bytes, final: bool, index: LineIndex, irregular: IrregularRecords | None
     ) -> _Division:
         """Take the irregular records out. With no search for them, all are."""
-        regular: list[bytes] = []
+        spans: list[tuple[int, int]] = []
         records: dict[int, Record] = {}
         taken_lines: list[int] = []
         position = 0
         while position < len(data):
             start = irregular.next(position) if irregular else position
-            regular.append(data[position:start])
+            spans += [(position, start)] if start > position else []
             position = start
             if start == len(data):
                 break
@@ -91,9 +91,7 @@ class BlockReader:
             records[line] = record
             taken_lines += range(line, index.number_at(record.end) + 1)
             position = record.next
-        if len(regular) > 1:  # A CR and an LF that become neighbours would count as one line break.
-            regular = [lines + b"\n" if lines.endswith(b"\r") else lines for lines in regular]
-        return _Division(b"".join(regular), records, taken_lines, position)
+        return _Division(_joined(data, spans), records, taken_lines, position)
 
     def _usual_width(self, regular: bytes) -> int:
         """Where rows may be shorter or longer, often all are."""
@@ -138,3 +136,14 @@ class BlockReader:
         if len(fields) == 1:
             return f"{counts}; is the delimiter {self._options.delimiter!r}?"
         return f"too {'few' if len(fields) < self._width else 'many'} columns: {counts}"
+
+
+def _joined(data: bytes, spans: list[tuple[int, int]]) -> bytes:
+    if len(spans) == 1:
+        return data[slice(*spans[0])]
+    pieces: list[bytes | memoryview] = []
+    for start, end in spans:
+        pieces.append(memoryview(data)[start:end])
+        if data.endswith(b"\r", start, end):  # Beside the next span's LF, two line breaks would be one.
+            pieces.append(b"\n")
+    return b"".join(pieces)

@@ -13,7 +13,7 @@ from forwarder.formats.timestamps import TimestampParser
 from forwarder.pages import column
 
 _LEADING_ZERO = r"\A\s*[-+]?0\d"
-_LIKE_A_CODE = {"long": _LEADING_ZERO, "double": rf"{_LEADING_ZERO}|\A\s*[-+]?\d{{16,}}\s*\z"}
+_LIKE_A_CODE = {"long": _LEADING_ZERO, "double": rf"{_LEADING_ZERO}|\A\s*[-+]?\d{{16,}}\s*$"}
 _EXPECTED = {
     "boolean": "a boolean",
     "long": "a long (a 64-bit integer)",

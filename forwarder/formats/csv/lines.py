@@ -1,9 +1,10 @@
 """Lines of bytes: where they end, and their numbers."""
 
+import mmap
 import re
 from bisect import bisect_right
-from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 from forwarder.errors import DataError
 from forwarder.formats.csv.options import Newline
@@ -34,45 +35,48 @@ class LineBreaks:
         found = self.pattern.search(data, offset)
         return found.span() if found else (len(data), len(data))
 
-    def whole_lines(self, data: bytes) -> int:
-        """The length of the lines that are complete, whatever bytes follow."""
-        end = len(data) - data.endswith(b"\r")
-        while True:
-            feed = data.rfind(b"\n", 0, end)
-            last = max(feed, data.rfind(b"\r", feed + 1, end))
-            if last < 0:
-                return 0
+    def whole_lines(self, data: bytes | mmap.mmap, size: int) -> int:
+        """How many of the first `size` bytes are lines that are complete, whatever bytes follow."""
+        end = size - (data[size - 1 : size] == b"\r")
+        feed = data.rfind(b"\n", 0, end)
+        while (last := max(feed, data.rfind(b"\r", feed + 1, end))) >= 0:
             end = last - (last == feed and data[last - 1 : last] == b"\r")
-            if self.pattern.match(data, end):
+            if self.pattern.match(data, end, size):
                 return last + 1
+            if last == feed:
+                feed = data.rfind(b"\n", 0, end)
+        return 0
 
 
 class Blocks:
     """Reads whole lines, a block at a time."""
 
-    def __init__(self, read: Callable[[int], bytes], breaks: LineBreaks) -> None:
-        self._read = read
+    def __init__(self, stream: Any, breaks: LineBreaks) -> None:
+        self._stream = stream
         self._breaks = breaks
+        # One buffer for all reads saves page faults. Only the part that is used takes memory.
+        self._buffer = mmap.mmap(-1, MAX_RECORD_SIZE, flags=mmap.MAP_PRIVATE)
         self._rest = b""
         self.ended = False
 
     def next(self, unused: bytes = b"") -> bytes:
         """What was left unused of the last block, and more lines. At the end, the last needs no break."""
-        while not self.ended:
-            held = len(unused) + len(self._rest)
-            if held > MAX_RECORD_SIZE:
+        buffer, size = self._buffer, len(unused) + len(self._rest)
+        buffer[:size] = unused + self._rest
+        end = 0
+        while not self.ended and end <= len(unused):
+            if size == len(buffer):
                 raise DataError(
                     f"a record is longer than {MAX_RECORD_SIZE >> 20} MiB; "
                     "check the charset, the decoders and line_delimiter_recognized"
                 )
-            more = self._read(max(BLOCK_SIZE, min(held, MAX_RECORD_SIZE - held + 1)))
-            self.ended = not more
-            data = self._rest + more
-            size = len(data) if self.ended else self._breaks.whole_lines(data)
-            self._rest = data[size:]
-            if size:
-                return b"".join([unused, memoryview(data)[:size]])
-        return unused
+            count = self._stream.readinto(memoryview(buffer)[size : size + max(BLOCK_SIZE, size)])
+            size += count
+            self.ended = not count
+            end = self._breaks.whole_lines(buffer, size)
+        end = size if self.ended else end
+        self._rest = buffer[end:size]
+        return buffer[:end]
 
 
 class LineIndex:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from forwarder.contract import Task
 from forwarder.errors import DataError
-from forwarder.formats.charsets import codec_name, printable, utf8_reader
+from forwarder.formats.charsets import as_utf8, codec_name, printable
 from forwarder.formats.csv.block import Block, BlockReader
 from forwarder.formats.csv.bulk import flags
 from forwarder.formats.csv.columns import TypedColumn
@@ -38,7 +38,7 @@ class CsvParser(Parser):
         return pa.schema(column.field for column in self._columns)
 
     def read(self, part: Part, schema: pa.Schema, task: Task) -> Iterator[Page]:
-        blocks = Blocks(utf8_reader(part.stream, self.options.charset), self._breaks)
+        blocks = Blocks(as_utf8(part.stream, self.options.charset), self._breaks)
         lines_before = cache(part.lines_before)
         data, lines_read = blocks.next(), 0
         if part.at_start:
@@ -95,13 +95,13 @@ class CsvParser(Parser):
             return None
         if self.options.header_lines:
             file.seek(0)
-            blocks = Blocks(file.read, self._breaks)
+            blocks = Blocks(file, self._breaks)
             offset = max(offset, self._after_header(blocks, blocks.next())[1])
         size = min(self._tokenizer.reach, _MAX_REACH) + _BOUNDARY_SEARCH
         file.seek(offset)
         data = file.read(size)
         final = len(data) < size
-        data = data if final else data[: self._breaks.whole_lines(data)]
+        data = data if final else data[: self._breaks.whole_lines(data, size)]
         line = self._breaks.line_end(data, 1)[1]  # The first byte may be the second half of a CRLF.
         try:
             return offset + self._tokenizer.certain_start(data, line, final) if data else None
@@ -109,5 +109,5 @@ class CsvParser(Parser):
             return None
 
     def count_lines(self, stream: BinaryIO) -> int:
-        blocks = Blocks(stream.read, self._breaks)
+        blocks = Blocks(stream, self._breaks)
         return sum(self._breaks.count(data, 0, len(data)) for data in iter(blocks.next, b""))
