@@ -75,7 +75,10 @@ class _Rule:
         if self._options.type == "all":
             return self.whole(text)
         if self._options.type == "email":
-            before, (hidden, after) = "", pc.extract_regex(text, r"(?s)\A(?P<a>.*)(?P<b>@[^@]*)\z").flatten()
+            addresses = only_where(pc.match_substring(text, "@"), text)
+            parts = pc.split_pattern(addresses, "@", max_splits=1, reverse=True)
+            before, hidden = "", pc.list_element(parts, 0)
+            after = pc.binary_replace_slice(pc.list_element(parts, 1), 0, 0, "@")
         else:
             start, end = self._options.start or 0, self._options.end or _END
             before, hidden, after = (

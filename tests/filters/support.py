@@ -13,12 +13,12 @@ from forwarder.registry import load_plugin
 
 
 def table(**columns):
-    """A typed page. A column given as `(type, values)` has that Embulk or Arrow type."""
+    """A typed page. A column given as `(type, values)` has that type. It is a slice, as `events` is."""
     fields, arrays = [], []
     for name, given in columns.items():
         type, values = given if isinstance(given, tuple) else (pa.array(given).type, given)
         fields.append(pages.column(name, type) if isinstance(type, str) else pa.field(name, type))
-        arrays.append(pa.array(values, fields[-1].type))
+        arrays.append(pa.array(values[:1] + values, fields[-1].type).slice(1))
     return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
 
 
