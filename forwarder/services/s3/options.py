@@ -1,0 +1,66 @@
+"""How to reach a bucket. This module needs no client library."""
+
+from typing import ClassVar, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator, model_validator
+
+from forwarder.config.options import LocalPath, Options, Seconds, Secret
+
+
+class HttpProxy(Options):
+    host: str = Field(description="The proxy.")
+    port: int | None = Field(None, ge=1, le=65535, description="Its port.")
+    https: bool = Field(True, description="Whether S3 is reached by HTTPS, unless `endpoint` has a scheme.")
+    user: str | None = Field(None, description="The proxy's user.")
+    password: Secret | None = Field(None, description="That user's password.")
+
+
+class BucketOptions(Options):
+    ignored: ClassVar[frozenset[str]] = frozenset(
+        {"initial_retry_interval_millis", "maximum_retry_interval_millis"}
+    )
+
+    bucket: str = Field(pattern=r"^[\w.-]+$", description="The bucket's name.")
+    endpoint: str | None = Field(None, description="The host or URL of any S3-compatible service.")
+    region: str | None = Field(None, description="The bucket's region.")
+    addressing_style: Literal["auto", "path", "virtual"] = Field(
+        "auto", description="Whether the bucket's name goes in the path or in the host name."
+    )
+    auth_method: Literal["basic", "session", "env", "profile", "instance", "anonymous", "default"] | None = (
+        Field(None, description="Where credentials come from: by default the keys here, else AWS's chain.")
+    )
+    access_key_id: Secret | None = Field(None, description="For `basic` and `session`.")
+    secret_access_key: Secret | None = Field(None, description="For `basic` and `session`.")
+    session_token: Secret | None = Field(None, description="For `session`.")
+    profile_file: LocalPath | None = Field(None, description="For `profile`: the credentials file.")
+    profile_name: str | None = Field(None, description="For `profile`: the profile.")
+    http_proxy: HttpProxy | None = Field(None, description="A proxy to connect through.")
+    ca_file: LocalPath | None = Field(None, description="The authorities to trust, in place of the usual.")
+    maximum_retries: int = Field(4, ge=0, description="How often a failed request is repeated.")
+    timeout: Seconds = Field(60, description="How long the server may be silent.")
+
+    @field_validator("endpoint")
+    @classmethod
+    def _no_credentials(cls, endpoint: str | None) -> str | None:
+        if endpoint and "@" in urlsplit(endpoint if "://" in endpoint else f"//{endpoint}").netloc:
+            raise ValueError("give credentials as options of their own, not in the URL")
+        return endpoint
+
+    @model_validator(mode="after")
+    def _has_keys(self) -> Self:
+        needed = {"basic": ["access_key_id", "secret_access_key"]}
+        needed["session"] = [*needed["basic"], "session_token"]
+        # An unset variable in a template gives an empty key, which must not fall back on other credentials.
+        for name in needed.get(self.method, []):
+            if not getattr(self, name):
+                raise ValueError(f"auth_method '{self.method}' needs a value for '{name}'")
+        return self
+
+    @property
+    def method(self) -> str:
+        if self.auth_method is not None:
+            return self.auth_method
+        if self.access_key_id is not None or self.secret_access_key is not None:
+            return "session" if self.session_token else "basic"
+        return "profile" if self.profile_file or self.profile_name else "default"

@@ -1,0 +1,210 @@
+import json
+import math
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from types import SimpleNamespace
+
+import pyarrow as pa
+import pytest
+from google.cloud import bigquery
+
+from forwarder.errors import ConfigError, DataError, ForwarderError
+from forwarder.pages import TIMESTAMP, column
+from forwarder.registry import load_plugin
+from forwarder.services.bigquery.columns import RowEncoder, derived_fields
+from forwarder.services.bigquery.connection import JobFailed
+from tests.support.services import finish, free_port, load, read, stage, transaction
+
+AT = datetime(2024, 5, 6, 20, 8, 9, 123456, UTC)
+PAGE = pa.record_batch({"id": [1, 2]})
+OFFLINE = {
+    "type": "bigquery",
+    "endpoint": "http://127.0.0.1:1",
+    "auth_method": "anonymous",
+    "project": "tests",
+    "dataset": "d",
+    "table": "t",
+}
+
+
+@pytest.fixture
+def config(bigquery_dataset, tmp_path):
+    table = {"dataset": bigquery_dataset.name, "table": "t", "staging_path": str(tmp_path / "staging")}
+    return {**bigquery_dataset.config, **table}
+
+
+def create(dataset, *fields, **attributes):
+    table = bigquery.Table(f"tests.{dataset.name}.t", [bigquery.SchemaField(*field) for field in fields])
+    for name, value in attributes.items():
+        setattr(table, name, value)
+    dataset.client.create_table(table)
+
+
+def test_every_type_is_loaded_and_read_back_exactly(bigquery_dataset, config):
+    values = {
+        "id": [2**63 - 1, None],
+        "ratio": [-math.inf, 0.1],
+        "ok": [True, None],
+        "name": ['é\n"x"', ""],
+        "seen": [AT, None],
+        "local": [AT.replace(tzinfo=None), None],
+        "born": [date(9999, 12, 31), None],
+        "opens": [time(9, 30), None],
+        "price": [Decimal("12345678901234567890.123456789"), None],
+    }
+    load({**config, "compression": "none"}, pa.record_batch(values))
+    table, _ = read(
+        {**bigquery_dataset.config, "sql": f"SELECT * FROM {config['dataset']}.t ORDER BY ratio", "max": 1}
+    )
+    assert table.to_pydict() == values
+    assert bigquery_dataset.tables() == ["t"]
+
+
+def test_append_follows_the_tables_own_columns(bigquery_dataset, config):
+    create(bigquery_dataset, ("note", "STRING"), ("Day", "DATE"), ("ID", "INTEGER", "REQUIRED"))
+    load({**config, "default_timezone": "Asia/Tokyo"}, pa.record_batch({"id": [1], "day": [AT]}))
+    assert bigquery_dataset.rows("t") == [{"note": None, "Day": date(2024, 5, 7), "ID": 1}]
+    with pytest.raises(ConfigError, match="has no column 'notes'; did you mean 'note'"):
+        load(config, pa.record_batch({"id": [1], "notes": ["x"]}))
+    with pytest.raises(ConfigError, match="requires the column 'ID'"):
+        load(config, pa.record_batch({"note": ["x"]}))
+    with pytest.raises(DataError, match="'ID' is REQUIRED"):
+        load(config, pa.record_batch({"id": [1, None]}))
+
+
+def test_a_value_that_bigquery_refuses_is_a_data_error_before_the_decision(bigquery_dataset, config):
+    create(bigquery_dataset, ("id", "INTEGER"))
+    page = pa.record_batch({"id": ["oops"]})
+    txn = transaction(page.schema)
+    reports = stage(config, txn, page)
+    with pytest.raises(DataError, match="oops"):
+        load_plugin("output", config).prepare(txn, reports)
+
+
+def test_replace_backup_keeps_the_old_rows_however_often_it_is_committed(bigquery_dataset, config):
+    config |= {"mode": "replace_backup", "table": "t_%Y", "table_old": "t_old"}
+    load(config, PAGE)
+    txn = transaction(PAGE.schema)
+    reports = stage(config, txn, PAGE.slice(1))
+    load_plugin("output", config).prepare(txn, reports)
+    load_plugin("output", config).commit(txn, reports)
+    finish(config, txn, reports)
+    assert bigquery_dataset.rows("t_2023") == [{"id": 2}]
+    assert bigquery_dataset.rows("t_old") == PAGE.to_pylist()
+    with pytest.raises(ConfigError, match="only a part"):
+        load(config, PAGE, partial=True)
+
+
+def test_a_new_table_takes_its_schema_and_layout_from_the_options(bigquery_dataset, config, tmp_path):
+    fields = [{"name": "id", "type": "STRING"}, {"name": "day", "type": "DATE"}]
+    (tmp_path / "schema.json").write_text(json.dumps(fields), "utf-8-sig")
+    config |= {"schema_file": str(tmp_path / "schema.json"), "dataset": f"{config['dataset']}_new"}
+    with pytest.raises(ForwarderError, match="auto_create_dataset"):
+        load(config, PAGE)
+    layout = {"time_partitioning": {"type": "day", "field": "day"}, "clustering": {"fields": ["id"]}}
+    load({**config, **layout, "auto_create_dataset": True}, PAGE)
+    table = bigquery_dataset.client.get_table(f"{config['dataset']}.t")
+    assert (table.time_partitioning.field, table.clustering_fields) == ("day", ["id"])
+    assert [row["id"] for row in bigquery_dataset.client.list_rows(table)] == ["1", "2"]
+
+
+def test_declared_columns_select_and_convert_a_querys_result(bigquery_dataset):
+    sql = """SELECT n, DATE '2024-05-07' AS day, [1, 2] AS list, STRUCT('x' AS a) AS record, 0 AS unused
+             FROM UNNEST(['1', 'oops']) AS n"""
+    columns = [
+        {"name": "day", "type": "timestamp", "timezone": "Asia/Tokyo"},
+        {"name": "n", "type": "long"},
+        {"name": "list", "type": "json"},
+        {"name": "record", "type": "string"},
+    ]
+    rejects = []
+    table, _ = read({**bigquery_dataset.config, "query": sql, "columns": columns}, rejects)
+    midnight = datetime(2024, 5, 6, 15, tzinfo=UTC)
+    assert table.to_pylist() == [{"day": midnight, "n": 1, "list": "[1,2]", "record": '{"a":"x"}'}]
+    assert [(each.reasons, each.rows["n"].to_pylist()) for each in rejects] == [
+        (["'n' is not a valid long"], ["oops"])
+    ]
+
+
+def test_a_bad_query_or_a_closed_port_fails_before_any_row(bigquery_dataset, config):
+    with pytest.raises(ForwarderError, match="^BigQuery at .*absent.*$"):
+        load_plugin(
+            "input", {**bigquery_dataset.config, "sql": f"SELECT * FROM {config['dataset']}.absent"}
+        ).schema()
+    closed = {"endpoint": f"http://127.0.0.1:{free_port()}", "retries": 0}
+    output = load_plugin("output", {**config, **closed})
+    source = load_plugin("input", {**bigquery_dataset.config, **closed, "sql": "SELECT 1"})
+    for call in (lambda: output.begin(transaction(PAGE.schema)), source.schema):
+        with pytest.raises(ForwarderError, match=f"^BigQuery at {closed['endpoint']}: .*refused.*$"):
+            call()
+
+
+def test_a_job_that_failed_is_tried_under_the_next_id_and_one_that_runs_is_waited_for():
+    """The emulator finishes every job at once, so these jobs are scripted."""
+
+    def job(id, state, error=None):
+        return SimpleNamespace(job_id=id, state=state, error_result=error, errors=None, location="EU")
+
+    busy = {"reason": "rateLimitExceeded", "message": "Too many\ntable updates"}
+    answers = {
+        "j_1": [job("j_1", "DONE", busy)] * 2,
+        "j_2": [job("j_2", "RUNNING"), job("j_2", "DONE", busy), job("j_2", "DONE", busy)],
+        "j_3": [None],
+    }
+    connection = load_plugin("output", {**OFFLINE, "job_status_polling_interval": 0.01})._connection
+    connection.client = SimpleNamespace(get_job=lambda id, **_: answers[id].pop(0))
+    with pytest.raises(JobFailed, match="job j_2 failed: Too many table updates$"):
+        connection.run_once("j", "EU", pytest.fail)
+    assert connection.run_once("j", "EU", lambda id: job(id, "DONE")).job_id == "j_3"
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "own", "type", "sent"),
+    [
+        (pa.field("a", pa.uint64()), 2**64 - 1, {}, "NUMERIC", str(2**64 - 1)),
+        (pa.field("a", pa.decimal128(38, 10)), Decimal("1e-10"), {}, "BIGNUMERIC", "0.0000000001"),
+        (pa.field("a", pa.binary()), b"\xff", {}, "BYTES", "/w=="),
+        (pa.field("a", pa.float64()), math.nan, {}, "FLOAT", "NaN"),
+        (pa.field("a", pa.list_(pa.int8())), [1], {}, "JSON", [1]),
+        (column("a", "json"), '{"b":1}', {}, "STRING", '{"b":1}'),
+        (column("a", "json"), '{"b":1}', {"type": "json"}, "JSON", {"b": 1}),
+        (column("a", "string"), "[1, 2]", {"type": "INTEGER", "mode": "REPEATED"}, "INTEGER", [1, 2]),
+        (column("a", "long"), 1700000000, {"type": "TIMESTAMP"}, "TIMESTAMP", 1700000000),
+        (pa.field("a", TIMESTAMP), AT, {"type": "INT64"}, "INT64", "1715026089"),
+        (
+            pa.field("a", TIMESTAMP),
+            AT,
+            {"type": "STRING", "timestamp_format": "%H", "timezone": "+09:00"},
+            "STRING",
+            "05",
+        ),
+        (
+            column("a", "string"),
+            "06/05/2024",
+            {"type": "DATE", "timestamp_format": "%d/%m/%Y", "timezone": "+09:00"},
+            "DATE",
+            "2024-05-06",
+        ),
+    ],
+)
+def test_values_are_spelt_as_the_columns_type_expects(field, value, own, type, sent):
+    options = load_plugin("output", {**OFFLINE, "column_options": [{"name": "a", **own}]}).options
+    schema = pa.schema([field])
+    fields = derived_fields(options, schema)
+    lines = RowEncoder(options, schema, fields).encode(pa.record_batch([[value]], schema))
+    assert (fields[0]["type"], json.loads(lines)) == (type, {"a": sent})
+
+
+@pytest.mark.parametrize("key", ['{"private_key": "key-secret"}', {"content": "key-secret"}])
+def test_a_key_is_neither_recorded_nor_shown(no_cloud, key):
+    output = load_plugin("output", {**OFFLINE, "auth_method": "json_key", "json_keyfile": key})
+    assert "key-secret" not in output.options.model_dump_json()
+    with pytest.raises(ConfigError, match="^json_keyfile is not a service account's or a user's key$"):
+        output.begin(transaction(PAGE.schema))
+
+
+def test_the_default_staging_folder_is_recorded_as_an_absolute_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for config in (OFFLINE, {"type": "druid", "url": "http://127.0.0.1:1", "datasource": "a"}):
+        recorded = load_plugin("output", config).options.model_dump_json(exclude_unset=True)
+        assert f"{tmp_path}/.forwarder/staging" in recorded
