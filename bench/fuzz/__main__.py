@@ -1,0 +1,66 @@
+"""Builds the kernel with sanitizers, then runs one target under libFuzzer."""
+
+import argparse
+import importlib
+import importlib.util
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import atheris
+
+ROOT = Path(__file__).parents[2]
+MODULE = "protocol.native._compiled"
+FLAGS = "-shared -fPIC -g -O1 -ffp-contract=off"
+SANITIZERS = "-fsanitize=address,fuzzer-no-link,undefined -fsanitize-trap=undefined"
+
+
+def restart_sanitized(library: Path) -> None:
+    """AddressSanitizer must be loaded before the interpreter starts."""
+    sources = sorted((ROOT / "protocol/native/c").glob("*.c"))
+    include = sysconfig.get_path("include")
+    flags = [*FLAGS.split(), *SANITIZERS.split(), f"-I{include}"]
+    subprocess.run(["clang", *flags, *sources, "-o", library], check=True)
+    environment = {
+        "LD_PRELOAD": str(Path(atheris.path()) / "asan_with_fuzzer.so"),
+        "ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=32:malloc_context_size=5",
+        "PYTHONMALLOC": "malloc",
+        "FORWARD_FANOUT_PURE_PYTHON": "0",
+    }
+    os.execve(sys.executable, [*sys.orig_argv, "--sanitized"], os.environ | environment)
+
+
+def load_kernel(library: Path) -> None:
+    spec = importlib.util.spec_from_file_location(MODULE, library)
+    assert spec is not None
+    sys.modules[MODULE] = importlib.util.module_from_spec(spec)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.fuzz", description=__doc__)
+    parser.add_argument("target", choices=["decoder", "kernel"])
+    parser.add_argument("--seconds", type=int, default=600)
+    parser.add_argument("--replay", help="run this saved input and no other")
+    parser.add_argument("--sanitized", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+
+    folder = ROOT / "build" / "fuzz" / arguments.target
+    corpus, library = folder / "corpus", folder / "_compiled.so"
+    corpus.mkdir(parents=True, exist_ok=True)
+    if not arguments.sanitized:
+        restart_sanitized(library)
+    load_kernel(library)
+    # The kernel target is steered by the C alone: instrumenting the twin would only slow it.
+    with atheris.instrument_imports(include=["protocol"] if arguments.target == "decoder" else ["bench"]):
+        target = importlib.import_module(f"bench.fuzz.{arguments.target}")
+    for number, seed in enumerate(target.seeds()):
+        (corpus / f"seed-{number}").write_bytes(seed)
+    flags = [f"-max_total_time={arguments.seconds}", f"-artifact_prefix={folder}/", "-max_len=2048"]
+    flags += ["-timeout=60", "-print_final_stats=1", arguments.replay or str(corpus)]
+    atheris.Setup([sys.argv[0], *flags], target.test)
+    atheris.Fuzz()
+
+
+main()

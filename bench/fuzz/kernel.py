@@ -1,0 +1,123 @@
+"""The `kernel` target: any call of the C kernel must end as the same call of its twin does.
+
+An input is a function's number, four bytes that choose its small arguments, and pieces cut at SEPARATOR.
+"""
+
+import struct
+from array import array
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+from typing import Any
+
+import msgpack
+
+from protocol.native import kernel, twin
+
+SEPARATOR = b"\xc1|"
+
+
+def _isolated(data: bytes) -> memoryview:
+    """A copy in an allocation of exactly its size, so that the sanitizer sees a read one byte too far."""
+    view = memoryview(array("B", [0]) * len(data))
+    view[:] = data
+    return view
+
+
+def _column(pieces: list[bytes], skew: int) -> tuple[memoryview, memoryview]:
+    """With a `skew` from 224 on, the offsets are damaged."""
+    offsets = list(accumulate(map(len, pieces), initial=0))
+    if 224 <= skew < 248:
+        offsets[skew % len(offsets)] += (-1, 1, -(2**31), 2**30, 7, -7)[(skew - 224) // 4]
+    packed = array("i", offsets).tobytes()
+    return _isolated(packed[: 247 - skew] if skew >= 248 else packed), _isolated(b"".join(pieces))
+
+
+def _pack(pieces: list[bytes], a: int, b: int, c: int, d: int) -> tuple[Any, ...]:
+    cell, rows = b % 11, len(pieces)
+    offsets, data = _column(pieces, a)
+    if cell < 4 and a < 224:
+        width = 8 if cell else 1
+        data = _isolated(b"".join(piece[:width].ljust(width, b"\0") for piece in pieces))
+    valid = _isolated(bytes(c >> row % 8 & 1 for row in range(rows + (c == 255))) if c else b"")
+    return rows - (d == 255) * 2, b"\x81" * (d & 1), [(b"\xa1k", cell, valid, offsets, data)] * (d // 2 % 3)
+
+
+def _times(pieces: list[bytes], extra: int) -> memoryview:
+    return _isolated(b"".join(piece[:8].ljust(8, b"\0") for piece in pieces) + bytes(extra == 255))
+
+
+def _one(pieces: list[bytes]) -> memoryview:
+    return _isolated(b"".join(pieces))
+
+
+_ARGUMENTS: dict[str, Callable[[list[bytes], int, int, int, int], tuple[Any, ...]]] = {
+    "scan": lambda p, a, b, c, d: (_one(p), a - 1, (b - 1) << c % 53),
+    "scan_json": lambda p, a, b, c, d: (_one(p), a - 1, b - 1, c % 4),
+    "gather": lambda p, a, b, c, d: (_one(p), a - 1, (b - 1) << c % 16),
+    "check": lambda p, a, b, c, d: (_one(p),),
+    "split": lambda p, a, b, c, d: (_one(p), a - 1, b, b * 10**9, c - 1, (d - 1) * 16),
+    "lift": lambda p, a, b, c, d: (*_column(p[1:], a), p[0]),
+    "numbers": lambda p, a, b, c, d: _column(p, a),
+    "keys": lambda p, a, b, c, d: _column(p, a),
+    "select": lambda p, a, b, c, d: (*_column(p[1:], a), p[0].split(b","), bool(b & 1)),
+    "rename": lambda p, a, b, c, d: (*_column(p[1:], a), p[0].split(b",")[::2], p[0].split(b",")[1::2]),
+    "put": lambda p, a, b, c, d: (*_column(p[1::2], a), p[0], *_column(p[2::2], b)),
+    "to_json": lambda p, a, b, c, d: (*_column(p, a), bool(b & 1)),
+    "to_text": lambda p, a, b, c, d: _column(p, a),
+    "pack": _pack,
+    "to_entries": lambda p, a, b, c, d: (*_column(p, a), _times(p, b)),
+    "from_json": lambda p, a, b, c, d: (_one(p),),
+}
+FUNCTIONS = list(_ARGUMENTS)
+
+
+def _outcome(module: Any, name: str, arguments: tuple[Any, ...]) -> object:
+    try:
+        return getattr(module, name)(*arguments)
+    except (ValueError, OverflowError) as error:
+        # JSON that is both malformed and too deep may be refused for either reason.
+        return (
+            "too large"
+            if isinstance(error, OverflowError) and name not in ("from_json", "pack")
+            else "refused"
+        )
+
+
+def compare(name: str, *arguments: Any) -> bool:
+    """Whether both took the arguments. Raises AssertionError if they differ."""
+    found, expected = _outcome(kernel, name, arguments), _outcome(twin, name, arguments)
+    assert found == expected, f"{name} differs from its twin"
+    return not isinstance(found, str)
+
+
+def test(data: bytes) -> None:
+    if len(data) >= 5:
+        name = FUNCTIONS[data[0] % len(FUNCTIONS)]
+        compare(name, *_ARGUMENTS[name](data[5:].split(SEPARATOR), *data[1:5]))
+
+
+def seeds() -> Iterator[bytes]:
+    time = msgpack.ExtType(0, struct.pack(">II", 1700000000, 5))
+    record = msgpack.packb(
+        {"a": 'é"\n日本😀', "é": [1, -200, 2**63, 0.1, 1e-20, None, True], 7: b"\xff", "b": {"t": time}}
+    )
+    entries = [b"\x92" + msgpack.packb(when) + record for when in (time, 1, 1.5, [time, {}], None, "soon")]
+    single = b"\xa1t" + msgpack.packb(time) + record
+    samples = [
+        [record, record],
+        [b"a", record, b"\x01"],
+        ["a,b,é,7".encode(), record],
+        [b"\xde\0\x11" + b"\xa1a\x01" * 17],
+        [msgpack.packb(number) for number in (1, -1, 2**40, 0.3, 1e300, "text")],
+        entries,
+        [b"\x93" + single, b"\x94" + single + msgpack.packb({"size": 1, "fluent_signal": 0})],
+        [b"\x93" + msgpack.packb(str(tag)) + b"\0\x80" for tag in range(258)],
+        [rb'{"a": [1, -2.5e3, 1e999, 18446744073709551616, true, false, null], "\ud83d\ude00\n\u00e9": {}}'],
+        *([b"\x91" * depth + b"\x90"] for depth in (127, 255)),
+        [b"[" * 128 + b"]" * 128],
+    ]
+    for number, name in enumerate(FUNCTIONS):
+        for pieces in samples:
+            yield bytes(
+                [number, 1, 2 if name == "scan" else 61, 0 if name == "scan" else 11, 99]
+            ) + SEPARATOR.join(pieces)
