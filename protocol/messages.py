@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import msgpack
 
 from protocol.compression import Compression, compress, decompress
-from protocol.errors import LimitError, ProtocolError, refusal
+from protocol.errors import LimitError, refusal
 from protocol.native import Buffer, kernel
 from protocol.native.codes import MAX_TAG_SIZE
 from protocol.native.heads import Truncated, Type, array_head, bin_head, read_head
