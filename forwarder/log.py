@@ -8,6 +8,8 @@ import structlog
 LEVELS = {"trace": 10, "debug": 10, "info": 20, "warn": 30, "warning": 30, "error": 40, "fatal": 50}
 
 log: Any = structlog.get_logger()
+settings: dict[str, Any] = {}
+"""The level and the file's path, for a child process to log in the same way."""
 
 
 class _Sink:
@@ -28,6 +30,7 @@ class _Sink:
 
 
 def configure(level: str = "info", file: TextIO | None = None) -> None:
+    settings.update(level=level, path=getattr(file, "name", None))
     terminal = file is None and sys.stderr.isatty()
     renderer: list[Any] = (
         [structlog.processors.TimeStamper(fmt="%H:%M:%S", utc=False), structlog.dev.ConsoleRenderer()]

@@ -11,7 +11,7 @@ from forwarder.log import log
 from protocol.native import IS_NATIVE
 from receiver import data_dir
 from receiver.broker import Broker
-from receiver.hosted import Host
+from receiver.hosted.host import Host, daemon_setting
 from receiver.network.server import Server
 from receiver.routes import ReceiverConfig
 
@@ -36,8 +36,9 @@ class Daemon:
             broker = self.broker = Broker(self.config, self.identity)
             broker.writing.add_done_callback(lambda _: self.stopping.set())
             stack.push_async_callback(broker.drain, _DRAIN_SECONDS)
+            setting = daemon_setting(self.config.data_dir, self.identity, lambda: broker.router.routes)
             self.host = Host(
-                self.config.data_dir, self.identity, lambda: broker.router.routes, options.transaction_timeout
+                setting, self.identity, options.transaction_timeout, options.limits.max_message_size
             )
             self.server = Server(options.listen, options.security, options.limits, self.host, broker.intake)
             await self.host.start()

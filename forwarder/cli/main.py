@@ -50,7 +50,7 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
         prog=os.path.basename(sys.argv[0]), description="Read data once and deliver it to many places."
     )
     parser.add_argument("--version", action=startup.Version)
-    _add_shared_flags(parser)
+    add_shared_flags(parser)
     parser.set_defaults(log_level="info", log_path=None, ignored=None)
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
     chosen = next((word for word in argv if word in _VERBS), None)
@@ -61,12 +61,12 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
             if name in _ON_A_JOB:
                 verb.add_argument("config", type=Path, metavar="CONFIG", help="the job file")
             module.add_arguments(verb)
-            _add_shared_flags(verb, embulk=name in _ON_A_JOB)
+            add_shared_flags(verb, embulk=name in _ON_A_JOB)
             verb.set_defaults(module=module)
     return parser
 
 
-def _add_shared_flags(parser: argparse.ArgumentParser, embulk: bool = True) -> None:
+def add_shared_flags(parser: argparse.ArgumentParser, embulk: bool = True) -> None:
     """They may stand before or after the verb."""
     unset = argparse.SUPPRESS
     levels = ["trace", "debug", "info", "warn", "error", "fatal"]

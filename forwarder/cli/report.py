@@ -1,7 +1,9 @@
 """How a command ends: an error line or the closing table, and the same as JSON."""
 
 import json
+import operator
 import sys
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -44,8 +46,7 @@ def show(result: "Result", seconds: float) -> None:
             lines.append(f"{share.name} was skipped, and missed all {share.read:,} rows: {share.skipped}")
     if result.previous_diff:
         lines.append(f"To fill that gap, load it from the previous diff: {json.dumps(result.previous_diff)}")
-    if result.rejects:
-        lines.append(f"Rejected rows are in {result.rejects}")
+    lines += [f"Rejected rows are in {path}" for path in result.rejects]
     lines += [f"error: {error}" for error in result.errors]
     say(*lines, _CLOSING[result.status].format(seconds=seconds))
 
@@ -63,10 +64,12 @@ def _table(shares: "list[Share]") -> list[str]:
         counts = [f"{count:,}" for count in (share.read, share.written, share.filtered, share.rejected)]
         delivery = "skipped" if share.skipped else "exactly once" if share.exactly_once else "at least once"
         rows.append([share.name, share.type, *counts, delivery])
+    return aligned(rows, right={2, 3, 4, 5})
+
+
+def aligned(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[str]:
+    """A table's lines. Cells may come from a sender, so control characters are spelt out."""
+    rows = [[cell if cell.isprintable() else ascii(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<>>>><", widths, strict=True)
-        ).rstrip()
-        for row in rows
-    ]
+    pads = [str.rjust if position in right else str.ljust for position in range(len(widths))]
+    return ["  ".join(map(operator.call, pads, row, widths)).rstrip() for row in rows]

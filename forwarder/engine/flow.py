@@ -198,7 +198,8 @@ class Flow:
                 if not page.num_rows:
                     return
                 if isinstance(step, Filter):
-                    page = step.apply(page, self._task_before(branch, position))
+                    with blame(branch):
+                        page = step.apply(page, self._task_before(branch, position))
                 elif isinstance(step, Branch):
                     self._run(step, page)
                 else:

@@ -73,6 +73,8 @@ class JobConfig:
         pipeline = Pipeline(self.section, schema)
         claims: dict[str, str] = {}
         for destination in pipeline.destinations:
+            if destination.type == "forward" and not destination.section.get("tag"):
+                raise ConfigError("option 'tag' is required", location=locate(destination.section))
             claim = destination.output.claim
             if claim is not None and claims.setdefault(claim, destination.name) != destination.name:
                 raise ConfigError(

@@ -161,18 +161,18 @@ class _Builder:
 
 
 @contextmanager
-def blame(destination: Destination) -> Iterator[None]:
-    """Turn whatever a destination raises into an error that names it."""
+def blame(place: Destination | Branch) -> Iterator[None]:
+    """Turn whatever a destination or a branch's filter raises into an error that names it."""
     try:
-        with located(destination.section):
+        with located(place.section if isinstance(place, Destination) else None):
             yield
     except Exception as cause:
         error = cause if isinstance(cause, ForwarderError) else ForwarderError(describe(cause))
         if error is not cause:
-            log.debug("a destination failed", destination=destination.name, exc_info=cause)
-        if isinstance(error, ConfigError):
-            error.message = f"{destination.name}: {error.message}"
-        else:
-            error.args = (f"{destination.name}: {error}",)
-        error.destination = destination.name
+            log.debug("unexpected error", at=place.name, exc_info=cause)
+        if place.name and isinstance(error, ConfigError):
+            error.message = f"{place.name}: {error.message}"
+        elif place.name:
+            error.args = (f"{place.name}: {error}",)
+        error.destination = place.name if isinstance(place, Destination) else None
         raise error from None

@@ -30,7 +30,7 @@ class Result:
     transaction: str | None = None
     shares: list[Share] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
-    rejects: str | None = None
+    rejects: list[str] = field(default_factory=list)
     previous_diff: Json | None = None
     """Given if a copy was skipped: a load from it fills the gap."""
     diff: Json | None = None
@@ -118,7 +118,7 @@ class Run:
         for share in shares:
             if reason := record.skipped.get(share.name.partition(" > ")[0]):
                 share.skipped, share.written, share.filtered, share.rejected = reason, 0, 0, 0
-        rejected = str(self.rejects_path) if self.rejects_path.exists() else None
+        rejected = sorted(map(str, self._state.rejects.glob(f"{record.id}*.jsonl")))
         previous = self.note["previous_diff"] if any(share.skipped for share in shares) else None
         return Result(status, record.id, shares, errors, rejected, previous, self.note["diff"])
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from forwarder.cli import startup
-from forwarder.cli.main import _add_shared_flags
+from forwarder.cli.main import add_shared_flags
 
 _VERBS = {
     "run": ("receiver.cli.run", "run the daemon; the word may be left out"),
@@ -35,9 +35,7 @@ def execute(argv: Sequence[str]) -> int:
         file = arguments.log_path.open("a", encoding="utf-8") if arguments.log_path else None
         log.configure(arguments.log_level, file)
         config = ReceiverConfig(arguments.config)
-        return int(
-            arguments.module.run(arguments, config.options if arguments.verb == "transactions" else config)
-        )
+        return int(arguments.module.run(arguments, config))
     except (Exception, KeyboardInterrupt) as error:
         log.log.debug("the command failed", exc_info=error)
         return fail(error)
@@ -50,7 +48,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         description="Take agents' events and jobs' rows over the Forward protocol, and deliver them.",
     )
     parser.add_argument("--version", action=startup.Version)
-    _add_shared_flags(parser, embulk=False)
+    add_shared_flags(parser, embulk=False)
     parser.set_defaults(log_level="info", log_path=None)
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB", prog="forward-receiver")
     chosen = next((word for word in argv if word in _VERBS), None)
@@ -63,6 +61,6 @@ def _parse(argv: list[str]) -> argparse.Namespace:
             verb.add_argument("config", type=Path, metavar="CONFIG", help="the daemon's config file")
             if hasattr(module, "add_arguments"):
                 module.add_arguments(verb)
-            _add_shared_flags(verb, embulk=False)
+            add_shared_flags(verb, embulk=False)
             verb.set_defaults(module=module)
     return parser.parse_args(argv)

@@ -1,0 +1,1 @@
+"""Jobs' transactions on this daemon: the receiving half of the `forward` output."""

@@ -1,0 +1,66 @@
+"""The pipeline of a job's transaction: the chains of all the routes that match its tag."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from forwarder.contract import Filter, Task, Transaction
+from forwarder.engine.pipeline import Branch, Destination, Pipeline
+from forwarder.errors import ConfigError, ForwarderError
+from forwarder.pages import TIMESTAMP, Page, is_records
+
+if TYPE_CHECKING:
+    from receiver.routes import Route
+
+
+def routed(routes: Sequence["Route"], identity: str, txn: Transaction) -> Pipeline:
+    if is_records(txn.schema):
+        raise ForwarderError("agents' events must come as plain entries, not as pages")
+    matching = [route for route in routes if route.matches(txn.tag or "")]
+    if not matching:
+        patterns = ", ".join(route.options.match for route in routes)
+        raise ForwarderError(f"no route matches the tag '{txn.tag}'; the routes match: {patterns}")
+    return Pipeline.of(Branch("", [_branch(route, identity, txn) for route in matching]), txn.schema)
+
+
+def _branch(route: "Route", identity: str, txn: Transaction) -> Branch:
+    name, hop = f"route {route.name}", f"{identity}/{route.name}"
+    if hop in txn.via:
+        raise ForwarderError(f"{name}: these rows have already passed this route: the relays form a loop")
+    stamp = _Stamp(route, txn)
+    try:
+        branch = route.pipeline(stamp.bind(txn.schema)).root
+    except ConfigError as error:
+        raise ForwarderError(f"{name}: {error}") from None
+    for node in branch.walk():
+        node.name = name if node.name in ("", "out") else f"{name}/{node.name}"
+        if isinstance(node, Destination):
+            node.via = (hop,)
+    if stamp.values:
+        branch.steps.insert(0, stamp)
+    return branch
+
+
+class _Stamp(Filter):
+    """A route's `tag_key` and `time_key`: the job's tag, and the time at which it started."""
+
+    def __init__(self, route: "Route", txn: Transaction) -> None:
+        self.values = {
+            key: value
+            for key, value in [
+                (route.options.tag_key, pa.scalar(txn.tag, pa.string())),
+                (route.options.time_key, pa.scalar(int(txn.started_at * 1e6), TIMESTAMP)),
+            ]
+            if key is not None
+        }
+
+    def bind(self, schema: pa.Schema) -> pa.Schema:
+        # A job's own column is never overwritten: its `time` is better than the job's start.
+        self.values = {key: value for key, value in self.values.items() if key not in schema.names}
+        return pa.schema([*schema, *(pa.field(key, value.type) for key, value in self.values.items())])
+
+    def apply(self, page: Page, task: Task) -> Page:
+        for key, value in self.values.items():
+            page = page.append_column(key, pa.repeat(value, page.num_rows))
+        return page

@@ -1,0 +1,100 @@
+"""Where connections, the daemon's life and the stored transactions meet."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from forwarder.contract import Json
+from forwarder.durable import lock_file, make_directories
+from forwarder.errors import ForwarderError, describe
+from forwarder.log import log
+from protocol.messages import MAX_MESSAGE_SIZE
+from receiver.hosted.chains import routed
+from receiver.hosted.session import Session
+from receiver.hosted.store import Store
+from receiver.hosted.transaction import Setting
+
+if TYPE_CHECKING:
+    from receiver.network.connection import Link
+    from receiver.routes import Route
+
+_SWEEP_SECONDS = 0.5
+_RECEIPTS_SECONDS = 3600
+_LOCK_SECONDS = 10
+
+
+@dataclass
+class HostCounts:
+    rows: int = 0
+    bytes: int = 0
+    repeats: int = 0
+    """Pages that came again, and were dropped."""
+
+
+def daemon_setting(data_dir: Path, identity: str, routes: Callable[[], Sequence["Route"]]) -> Setting:
+    return Setting(
+        data_dir / "transactions",
+        data_dir / "rejects" / "jobs",
+        pipeline=lambda txn: routed(routes(), identity, txn),
+        config=lambda: [route.section for route in routes()],
+    )
+
+
+def lock(folder: Path) -> BinaryIO | None:
+    make_directories(folder, 0o700)
+    return lock_file(folder / "lock")
+
+
+class Host:
+    def __init__(
+        self, setting: Setting, identity: str, timeout: float, max_message_size: int = MAX_MESSAGE_SIZE
+    ) -> None:
+        self.identity = identity
+        self.max_message_size = max_message_size
+        self.counts = HostCounts()
+        self.store: Store
+        self._setting = setting
+        self._timeout = timeout
+        self._counting = threading.Lock()
+        self._stopped = threading.Event()
+
+    async def start(self) -> None:
+        deadline = time.monotonic() + _LOCK_SECONDS
+        while (held := lock(self._setting.folder)) is None:  # A killed job's receiver may linger a moment.
+            if time.monotonic() > deadline:
+                raise ForwarderError(f"another process is using {self._setting.folder}")
+            await asyncio.sleep(0.05)
+        self._lock = held
+        self.store = Store(self._setting, self._timeout)
+        threading.Thread(target=self._sweep, name="sweeper", daemon=True).start()
+
+    async def stop(self) -> None:
+        self._stopped.set()
+        await asyncio.to_thread(self.store.stop)
+
+    def session(self, link: "Link") -> Session:
+        return Session(self, link)
+
+    def transactions(self) -> list[Json]:
+        return self.store.describe()
+
+    def count(self, rows: int, size: int, repeat: bool) -> None:
+        with self._counting:
+            self.counts.repeats += repeat
+            self.counts.rows += 0 if repeat else rows
+            self.counts.bytes += size
+
+    def _sweep(self) -> None:
+        receipts_due = 0.0
+        while not self._stopped.wait(_SWEEP_SECONDS):
+            self.store.sweep()
+            if time.monotonic() > receipts_due:
+                receipts_due = time.monotonic() + _RECEIPTS_SECONDS
+                try:
+                    self.store.forget_old_receipts()
+                except (ForwarderError, OSError) as error:
+                    log.warning("could not remove old receipts", reason=describe(error))

@@ -1,0 +1,73 @@
+"""A job's private receiver: one output, no journal, and no life beyond its parent's.
+
+`forwarder.client.private` starts it with a descriptor on which to announce its port, and writes one
+line of JSON to its stdin.
+"""
+
+import json
+import os
+import sys
+import threading
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from forwarder.cli import startup
+
+
+def main() -> None:
+    startup.tune_process()
+    config = json.loads(sys.stdin.buffer.readline() or "null")
+    if config is None:
+        return
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+    import uvloop
+
+    uvloop.run(_serve(config, int(sys.argv[1])))
+
+
+def _exit_with_parent() -> None:
+    while os.read(0, 1):
+        pass
+    os._exit(0)  # As in a crash: what is staged is settled through the next private receiver.
+
+
+async def _serve(config: dict[str, Any], announcement: int) -> None:
+    import asyncio
+
+    from forwarder import log
+    from forwarder.contract import Transaction
+    from forwarder.engine.pipeline import Pipeline
+    from receiver.config import LimitOptions, ListenOptions, SecurityOptions
+    from receiver.hosted.host import Host
+    from receiver.hosted.transaction import Setting
+    from receiver.network.server import Server
+
+    def pipeline(txn: Transaction) -> Pipeline:
+        chain = Pipeline({"out": config["out"]}, txn.schema)
+        chain.destinations[0].name = ""  # The job has the name.
+        return chain
+
+    level, path = config["log"]["level"], config["log"]["path"]
+    log.configure(level, Path(path).open("a", encoding="utf-8") if path else None)  # noqa: SIM115
+    setting = Setting(
+        Path(config["data_dir"]),
+        Path(config["rejects_dir"]),
+        pipeline,
+        config=lambda: {"out": config["out"]},
+        private=True,
+        turn=threading.Semaphore(config["max_threads"]) if config["max_threads"] else nullcontext(),
+    )
+    limits = LimitOptions(max_message_size=1 << 30)
+    host = Host(setting, "private", float("inf"), limits.max_message_size)
+    server = Server([ListenOptions(port=0)], SecurityOptions(shared_key=config["shared_key"]), limits, host)
+    await host.start()
+    await server.start()
+    os.write(announcement, str(server.addresses[0]["port"]).encode())
+    os.close(announcement)
+    await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    main()
