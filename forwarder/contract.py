@@ -49,8 +49,6 @@ class Task:
     """An input calls this as it reads, in the unit of `Plan.size`."""
     report: Json = field(default_factory=dict)
     """What an input notes for its `diff`, such as the last record read."""
-    preview: bool = False
-    """The rows are only looked at, so the input must leave its source as it is."""
     stop: threading.Event = field(default_factory=threading.Event)
     """Set when the attempt is no longer wanted. A plugin that waits for long should watch it."""
 

@@ -1,0 +1,121 @@
+"""The options that the databases share."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, SecretStr, model_validator
+
+from forwarder.config.options import Options, Seconds, Secret, note
+from forwarder.config.tree import locate
+from forwarder.errors import ConfigError
+from forwarder.formats.timestamps.zones import zone_in_option
+from forwarder.pages import ColumnType
+
+
+def _known_zone(name: str) -> str:
+    try:
+        zone_in_option(name)
+    except ConfigError as error:
+        raise ValueError(error.message) from None
+    return name
+
+
+Zone = Annotated[str, AfterValidator(_known_zone)]
+Mode = Literal["insert", "insert_direct", "truncate_insert", "replace", "merge", "merge_direct"]
+Isolation = Literal["read_uncommitted", "read_committed", "repeatable_read", "serializable"]
+ValueType = Literal[
+    "boolean", "byte", "short", "int", "long", "float", "double", "decimal", "string", "nstring", "json",
+    "date", "time", "timestamp", "null", "pass", "coerce", "coalesce",
+]  # fmt: skip
+
+
+class Properties(Options):
+    """JDBC properties. Most tune the Java driver, so those that a model lacks are ignored with a note."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_unknown(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        known = {field.alias or name for name, field in cls.model_fields.items()}
+        for name in given.keys() - known:
+            note(f"the JDBC property '{name}' has no meaning here and is ignored", locate(given, [name]))
+        return {name: value for name, value in given.items() if name in known}
+
+
+class LoginOptions(Options):
+    user: str = Field(description="The user to log in as.")
+    password: Secret = Field(SecretStr(""), description="The user's password.")
+    connect_timeout: Seconds = Field(30, description="Seconds to wait for a connection.")
+
+
+class ServerOptions(LoginOptions):
+    host: str = Field(description="The server's name or address.")
+    database: str = Field(description="The database's name.")
+
+
+class _DatabaseOptions(Options):
+    default_timezone: Zone = Field(
+        "UTC", description="The zone of dates and times that are stored with none."
+    )
+
+
+class InputColumn(Options):
+    type: ColumnType | None = Field(None, description="The type to convert the column to.")
+    value_type: ValueType | None = Field(None, description="The type to read the column as.")
+    timestamp_format: str | None = Field(None, description="The format of a time that becomes a string.")
+    timezone: Zone | None = Field(None, description="This column's zone, in place of `default_timezone`.")
+
+
+class InputOptions(_DatabaseOptions):
+    ignored = frozenset({"driver_path"})
+
+    query: str | None = Field(None, description="The query to run, in place of `table`.")
+    table: str | None = Field(None, description="The table or view to read.")
+    select: str | None = Field(None, description="The SQL between SELECT and FROM; all columns if absent.")
+    where: str | None = Field(None, description="An SQL condition on the table's rows.")
+    order_by: str | None = Field(None, description="The SQL after ORDER BY.")
+    fetch_rows: int = Field(10000, gt=0, description="The most rows in a page.")
+    incremental: bool = Field(False, description="Read only rows after `last_record`, and save the new one.")
+    incremental_columns: list[str] = Field([], description="What orders the rows; the primary key if absent.")
+    last_record: list[int | str] | None = Field(
+        None, description="The incremental columns' values in the last row already read."
+    )
+    use_raw_query_with_incremental: bool = Field(
+        False, description="Put the values of `last_record` in place of each `:column` in `query`."
+    )
+    column_options: dict[str, InputColumn] = Field({}, description="Conversions, by column name.")
+    default_column_options: dict[str, InputColumn] = Field(
+        {}, description="Conversions, by JDBC type, such as DATE or NUMERIC."
+    )
+    before_setup: str | None = Field(None, description="SQL to run and commit before the columns are read.")
+    before_select: str | None = Field(None, description="SQL to run before the query, in its transaction.")
+    after_select: str | None = Field(None, description="SQL to run after the query, in its transaction.")
+
+
+class OutputColumn(Options):
+    type: str | None = Field(None, description="The column's SQL definition, if the table is created.")
+    value_type: ValueType | None = Field(None, description="The type to send the values as.")
+    timestamp_format: str = Field(
+        "%Y-%m-%d %H:%M:%S.%6N", description="The format of a timestamp that is stored as text."
+    )
+    timezone: Zone | None = Field(None, description="This column's zone, in place of `default_timezone`.")
+
+
+class OutputOptions(_DatabaseOptions):
+    ignored = frozenset({"driver_path", "batch_size"})
+
+    table: str = Field(description="The table to load. It is created if missing.")
+    mode: Mode = Field(description="How the rows join the table.")
+    merge_keys: list[str] = Field([], description="The columns that a merge matches; else the primary key.")
+    merge_rule: list[str] = Field(
+        [], description="SQL assignments for a matched row; else it is overwritten."
+    )
+    column_options: dict[str, OutputColumn] = Field({}, description="Types and conversions, by column name.")
+    before_load: str | None = Field(None, description="SQL to run before the rows join the table.")
+    after_load: str | None = Field(None, description="SQL to run after the rows have joined the table.")
+    create_table_constraint: str | None = Field(None, description="SQL after a created table's columns.")
+    create_table_option: str | None = Field(None, description="SQL at the end of CREATE TABLE.")
+    transaction_isolation: Isolation | None = Field(None, description="The commit's isolation level.")
+    retry_limit: int = Field(12, ge=0, description="How often to repeat a transaction that met a deadlock.")
+    retry_wait: int = Field(1000, ge=0, description="Milliseconds before the first repeat; it then doubles.")
+    max_retry_wait: int = Field(1800000, ge=0, description="The longest such wait, in milliseconds.")

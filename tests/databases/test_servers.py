@@ -1,0 +1,250 @@
+"""What goes wrong with servers, and what is particular to one of them."""
+
+import os
+import subprocess
+
+import pytest
+
+from forwarder.config.options import parse_options
+from forwarder.databases.mysql import MySQL
+from forwarder.databases.postgresql import PostgreSQL
+from forwarder.errors import AttemptLost, DataError, ForwarderError
+from forwarder.registry import load_plugin
+from tests.databases.driving import Run, load, new_task, page, read
+from tests.support.servers import free_port
+
+ONE = page(id=[1])
+on_servers = pytest.mark.parametrize("database", ["postgresql", "mysql"], indirect=True)
+
+
+@pytest.fixture
+def server(request, database):
+    return request.getfixturevalue("postgresql_server" if database.type == "postgresql" else "mariadb_server")
+
+
+@on_servers
+@pytest.mark.parametrize("fault", ["password", "port", "database", "ssl"])
+def test_a_failed_connection_is_one_line_that_names_the_server(database, fault):
+    wrong = {"password": "wrong-secret", "port": free_port(), "database": "nope", "ssl": True}
+    config = database.config(table="t") | {fault: wrong[fault]}
+    for first_call in (
+        load_plugin("input", config).schema,
+        Run(config | {"mode": "insert"}, ONE.schema).begin,
+    ):
+        with pytest.raises(ForwarderError) as failure:
+            first_call()
+        message = str(failure.value)
+        assert f"at 127.0.0.1:{config['port']}/{config['database']}: cannot connect: " in message
+        assert "\n" not in message and config["password"] not in message
+        assert type(failure.value) is ForwarderError
+
+
+@on_servers
+def test_a_prepared_load_survives_a_crash_of_the_server(database, server):
+    run = Run(database.config(table="t", mode="insert"), ONE.schema)
+    output = run.output()
+    run.output = lambda: output  # Its idle connection dies with the server.
+    run.begin().stage(ONE).prepare()
+    server.stop(crash=True)
+    server.start()
+    run.commit().release()
+    assert (database.sql("SELECT id FROM t"), database.tables()) == ([(1,)], ["t"])
+
+
+@pytest.mark.parametrize(
+    ("database", "dialect", "hang_up"),
+    [
+        ("postgresql", PostgreSQL, "SELECT pg_terminate_backend(pg_backend_pid())"),
+        ("mysql", MySQL, "KILL CONNECTION_ID()"),
+    ],
+    indirect=["database"],
+)
+def test_a_connection_lost_within_a_page_loses_the_attempt(database, dialect, hang_up, monkeypatch):
+    run = Run(database.config(table="t", mode="insert"), ONE.schema).begin()
+    monkeypatch.setattr(dialect, "append", lambda db, *rows: db.execute(hang_up))
+    with pytest.raises(AttemptLost):
+        run.output().open(run.txn, new_task()).write(ONE)
+
+
+@pytest.mark.parametrize("had_table", [True, False])
+def test_mysql_replace_shows_a_whole_table_after_a_failure_at_each_statement(mysql, monkeypatch, had_table):
+    mysql.sql("CREATE TABLE loads (n INTEGER)")
+    config = mysql.config(table="t", mode="replace", after_load="INSERT INTO loads VALUES (1)")
+    execute, countdown = MySQL.execute, [0]
+
+    def failing_execute(db, sql, *parameters):
+        result = execute(db, sql, *parameters)
+        if not sql.startswith(("SELECT", "SHOW", "SET")):
+            countdown[0] -= 1
+            if countdown[0] == 0:
+                raise ForwarderError("cut off")
+        return result
+
+    def visible():
+        return mysql.sql("SELECT id FROM t ORDER BY id") if "t" in mysql.tables() else None
+
+    monkeypatch.setattr(MySQL, "execute", failing_execute)
+    old, new, failures = [(0,)] if had_table else None, [(1,), (2,)], 0
+    while countdown[0] <= 0:
+        mysql.sql(
+            "DROP TABLE IF EXISTS t", *["CREATE TABLE t SELECT 0 AS id"] * had_table, "DELETE FROM loads"
+        )
+        run = Run(config, ONE.schema).begin().stage(page(id=[1, 2]))
+        countdown[0] = failures = failures + 1
+        for step, allowed in [(run.prepare, [old]), (run.commit, [old, new]), (run.release, [new])]:
+            try:
+                step()
+            except ForwarderError:
+                assert visible() in allowed
+                step()
+        assert (visible(), mysql.tables(), mysql.sql("SELECT n FROM loads")) == (new, ["loads", "t"], [(1,)])
+    assert failures > 9
+
+
+@on_servers
+def test_a_table_that_others_depend_on_is_not_replaced(database):
+    database.sql(
+        "CREATE TABLE t (id INTEGER PRIMARY KEY)",
+        "CREATE TABLE u (id INTEGER, FOREIGN KEY (id) REFERENCES t (id))",
+    )
+    with pytest.raises(ForwarderError, match="depend on it|refers to it"):
+        load(database.config(table="t", mode="replace"), ONE)
+    with pytest.raises(DataError, match="foreign key"):
+        load(database.config(table="u", mode="insert"), ONE)
+    database.sql("INSERT INTO t VALUES (5)", "INSERT INTO u VALUES (5)")
+    with pytest.raises(DataError, match="foreign key"):
+        load(database.config(table="t", mode="truncate_insert"), ONE)
+    assert database.tables() == ["t", "u"]
+
+
+@on_servers
+def test_a_required_column_that_the_rows_lack_is_no_fault_of_a_row(database):
+    database.sql("CREATE TABLE t (id INTEGER, name TEXT NOT NULL)")
+    with pytest.raises(ForwarderError, match="needs a value for 'name'") as failure:
+        Run(database.config(table="t", mode="insert"), ONE.schema).begin()
+    assert not isinstance(failure.value, DataError)
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        ["CREATE TABLE t (id int) PARTITION BY LIST (id)", "CREATE TABLE p PARTITION OF t FOR VALUES IN (1)"],
+        ["CREATE TABLE t (id int)", "CREATE UNIQUE INDEX ON t (abs(id))"],
+        ["CREATE DOMAIN d AS int NOT NULL CHECK (VALUE > 0)", "CREATE TABLE t (id d)"],
+        [
+            "CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1)",
+            "CREATE TABLE t (id int REFERENCES u DEFERRABLE INITIALLY DEFERRED)",
+        ],
+    ],
+)
+def test_postgresql_rules_refuse_a_row_before_the_commit(postgresql, statements):
+    postgresql.sql(*statements)
+    config = postgresql.config(table="t", mode="insert")
+    load(config, ONE)
+    with pytest.raises(DataError):
+        load(config, page(id=[-1]))
+    assert postgresql.sql("SELECT id FROM t") == [(1,)]
+
+
+@pytest.mark.parametrize("database", ["postgresql", "sqlite"], indirect=True)
+def test_sql_in_an_option_cannot_commit_a_rehearsal(database):
+    with pytest.raises(ForwarderError, match="transaction"):
+        load(database.config(table="t", mode="insert", after_load="SELECT ';'; COMMIT"), ONE)
+    assert database.sql("SELECT * FROM t") == []
+
+
+def test_a_deadlock_is_retried_up_to_the_limit(postgresql):
+    postgresql.sql("CREATE SEQUENCE tries")
+    twice = "DO $$ BEGIN IF nextval('tries') % 3 > 0 THEN RAISE deadlock_detected; END IF; END $$"
+    config = postgresql.config(table="t", mode="insert", before_load=twice, retry_wait=1)
+    load(config, ONE)
+    with pytest.raises(ForwarderError, match="deadlock"):
+        load(config | {"retry_limit": 1}, ONE)
+    assert postgresql.sql("SELECT id FROM t") == [(1,)]
+
+
+@on_servers
+@pytest.mark.parametrize("mode", ["insert", "replace"])
+def test_staging_tables_can_live_elsewhere(database, mode):
+    elsewhere = f"scratch_{mode}"
+    database.sql(f"CREATE SCHEMA {elsewhere}")
+    option = "temp_schema" if database.type == "postgresql" else "temp_database"
+    count = f"SELECT COUNT(*) FROM information_schema.tables WHERE table_schema = '{elsewhere}'"
+    run = Run(database.config(table="t", mode=mode, **{option: elsewhere}), ONE.schema).begin().stage(ONE)
+    assert database.sql(count) == [(1,)]
+    run.prepare().commit().release()
+    assert (database.sql(count), database.sql("SELECT id FROM t")) == ([(0,)], [(1,)])
+
+
+def test_a_missing_privilege_fails_in_begin(postgresql):
+    schema = postgresql.config()["schema"]
+    postgresql.sql(
+        f"CREATE ROLE {schema}", f"GRANT ALL ON SCHEMA {schema} TO {schema}", "CREATE TABLE t (id int)"
+    )
+    with pytest.raises(ForwarderError, match="permission denied for table t"):
+        Run(postgresql.config(table="t", mode="insert", role_name=schema), ONE.schema).begin()
+
+
+def test_a_mysql_table_that_cannot_roll_back_is_at_least_once(mysql):
+    mysql.sql("CREATE TABLE t (id INTEGER CHECK (id > 0)) ENGINE = MyISAM")
+    output = load_plugin("output", mysql.config(table="t", mode="insert"))
+    load(None, ONE, output=output)
+    assert (output.exactly_once, mysql.sql("SELECT id FROM t")) == (False, [(1,)])
+
+
+def test_mysql_splits_a_large_page_and_refuses_a_row_past_the_packet_limit(mysql):
+    mysql.sql("CREATE TABLE t (id INTEGER AUTO_INCREMENT PRIMARY KEY, text LONGTEXT)")
+    config = mysql.config(table="t", mode="insert_direct")
+    load(config, page(text=[letter * 600_000 for letter in "abc"]))
+    assert mysql.sql("SELECT LEFT(text, 1), LENGTH(text) FROM t") == [(letter, 600_000) for letter in "abc"]
+    with pytest.raises(DataError, match="max_allowed_packet"):
+        load(config, page(text=["x" * (17 << 20)]))
+
+
+@on_servers
+def test_tls_is_used_and_verified(database, server):
+    certificate, key = server.folder / "tls.crt", server.folder / "tls.key"
+    request = ["openssl", "req", "-x509", "-nodes", "-newkey", "rsa", "-keyout", key, "-out", certificate]
+    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*request, *subject], check=True, capture_output=True)
+    os.chown(key, server.folder.stat().st_uid, -1)
+    if database.type == "postgresql":
+        flags = ["--ssl=on", f"--ssl-cert-file={certificate}", f"--ssl-key-file={key}"]
+        query = "SELECT version FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
+        verifying, trusting = (
+            {"options": {"ssl": True}},
+            {"options": {"ssl": True, "sslrootcert": str(certificate)}},
+        )
+    else:
+        flags = [f"--ssl-cert={certificate}", f"--ssl-key={key}"]
+        query = "SELECT variable_value AS version FROM information_schema.session_status WHERE variable_name = 'ssl_version'"
+        verifying, trusting = {"ssl": "verify"}, {"ssl": "verify", "ssl_ca": str(certificate)}
+    server.stop()
+    server.start(*flags)
+    try:
+        for options in ({"ssl": True}, trusting):
+            assert read(database.config(query=query, **options))["version"][0].startswith("TLS")
+        with pytest.raises(ForwarderError, match="cannot connect.*certificate"):
+            read(database.config(query=query, **verifying))
+    finally:
+        server.stop()
+        server.start()
+
+
+def test_embulks_options_are_taken_and_survive_being_recorded():
+    section = {
+        "host": "127.0.0.1",
+        "user": "u",
+        "database": "d",
+        "table": "t",
+        "mode": "merge",
+        "driver_path": "driver.jar",
+        "batch_size": 1000,
+        "options": {"loglevel": 2, "ApplicationName": "nightly", "useSSL": "true"},
+        "column_options": {"a": {"type": "INT", "value_type": "pass", "timezone": "+09:00"}},
+    }
+    for own in ({"type": "postgresql", "schema": "s", "ssl": True}, {"type": "mysql", "ssl": "verify"}):
+        options = load_plugin("output", section | own).options
+        recorded = options.model_dump(mode="json", by_alias=True, exclude_unset=True)
+        assert len(recorded["options"]) == 1
+        assert parse_options(type(options), recorded) == options
