@@ -36,6 +36,8 @@ class TagPattern:
             try:
                 if len(word) > 1 and word[0] == word[-1] == "/":
                     self._regexes.append(re.compile(rf"\A{word[1:-1]}\Z"))
+                elif word[0] == "/":
+                    raise ValueError("a regular expression must end in '/' (a space ends a pattern)")
                 else:
                     self._globs += _parse(_TOKEN.finditer(word), depth=0)
             except (ValueError, re.error) as error:
@@ -60,6 +62,8 @@ def _parse(tokens: Iterator[re.Match[str]], depth: int) -> list[list[_Step]]:
         token = match[0]
         if token == "\\":
             raise ValueError("it ends in a backslash")
+        if token == "." and match.end() == len(match.string):
+            continue  # Fluentd ignores a final dot
         if token == "}" and depth:
             return choices
         if token == "," and depth:

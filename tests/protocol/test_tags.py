@@ -7,6 +7,7 @@ from protocol.tags import TagPattern
     ("pattern", "matched", "unmatched"),
     [
         ("a.b", "a.b", "aab A.b a.b.c"),
+        ("a.", "a", "a."),
         ("a*", "a abc", "a.b ba"),
         ("a.*.c", "a.b.c", "a.c a.b.b.c"),
         ("a.*", "a. a.b", "a a.b.c"),
@@ -40,6 +41,7 @@ def test_patterns_match_as_in_fluentd(pattern, matched, unmatched):
         ("{a, b}", "not closed"),
         ("a\\", "backslash"),
         ("/(/", "bad tag pattern"),
+        ("/a b/", "must end in '/'"),
         ("{" * 40, "nested"),
     ],
 )
