@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, Literal, TypeAlias
 
 import msgpack
@@ -17,6 +18,8 @@ Signal: TypeAlias = Literal["logs", "metrics", "traces", "unknown"]
 MAX_MESSAGE_SIZE = 256 << 20
 MAX_OPTIONS_SIZE = 4 << 20
 MAX_OPTIONS = 256
+MAX_OPTION_CONTAINERS = 1 << 18
+"""One byte of msgpack can become seventy as a Python dict or list."""
 
 _SIGNALS: tuple[Signal, ...] = ("logs", "metrics", "traces")
 _TEXT = (Type.STR, Type.BIN)
@@ -166,7 +169,13 @@ def _options(raw: memoryview) -> tuple[dict[str, Any], bytes | None]:
         raise ValueError("a map was expected")
     if len(raw) > MAX_OPTIONS_SIZE or length > 2 * MAX_OPTIONS:
         raise OverflowError(f"its options pass the limit of {MAX_OPTIONS} keys or {MAX_OPTIONS_SIZE} bytes")
-    options, chunk = {}, None
+    options, chunk, containers = {}, None, count(1)
+
+    def counted(container: object) -> object:
+        if next(containers) > MAX_OPTION_CONTAINERS:
+            raise LimitError(f"a message's options hold more than {MAX_OPTION_CONTAINERS} arrays and maps")
+        return container
+
     for _ in range(length // 2):
         kind, start, end, _ = read_head(raw, position)
         value_start = kernel.scan(raw, position, 1)[0]
@@ -177,9 +186,11 @@ def _options(raw: memoryview) -> tuple[dict[str, Any], bytes | None]:
             continue
         name, value = str(raw[start:end], "utf-8", "replace"), raw[value_start:position]
         if name == "chunk":
-            chunk = None if value == b"\xc0" else bytes(value)
+            chunk = None if read_head(value, 0)[0] is Type.NIL else bytes(value)
         try:
-            options[name] = msgpack.unpackb(value, unicode_errors="replace", strict_map_key=False)
+            options[name] = msgpack.unpackb(
+                value, unicode_errors="replace", strict_map_key=False, object_hook=counted, list_hook=counted
+            )
         except (ValueError, TypeError, OverflowError):
             continue  # well framed, but no Python value: like any option we do not know, it is ignored
     return options, chunk

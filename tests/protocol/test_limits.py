@@ -73,6 +73,11 @@ def test_tags_and_options_have_limits(receive):
         receive(packed(["t", [], dict.fromkeys(range(257))]))
 
 
+def test_small_options_cannot_become_large_objects(compiled):
+    with pytest.raises(LimitError, match="arrays and maps"):
+        messages.decode(packed(["t", [], {"x": [{}] * messages.MAX_OPTION_CONTAINERS}]))
+
+
 @pytest.mark.parametrize(
     "stream",
     [packed(["t", [[1, {"k": "v" * 300}]]]), b'["t", 1, {"k": "%s"}]' % (b"v" * 300)],
