@@ -3,6 +3,7 @@ import pyarrow as pa
 import pytest
 
 from forwarder import records
+from tests.filters.support import Run, events, raw_of
 from tests.protocol.generators import Generator
 from tests.support.wire import packed, pairs
 
@@ -70,3 +71,12 @@ def test_no_spelling_of_a_duplicate_key_lets_a_secret_past_an_edit(name, spellin
     ):
         assert b"secret" not in result
         assert msgpack.unpackb(result, raw=True, strict_map_key=False)[b"other"] == 1
+
+
+@pytest.mark.parametrize("type", ["mask", "hash"])
+@pytest.mark.parametrize("last", ["other", None])
+def test_mask_and_hash_leave_no_duplicate_behind(type, last):
+    twice = pairs("k", "secret", b"k", last)
+    for name, record in [("k", twice), ("$.outer.k", b"\x82" + (packed("outer") + twice) * 2)]:
+        (result,) = raw_of(Run({"type": type, "columns": [{"name": name}]}, events(record)).page)
+        assert b"secret" not in result
