@@ -9,7 +9,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-import atheris
+import atheris  # type: ignore[import-untyped]
 
 ROOT = Path(__file__).parents[2]
 MODULE = "protocol.native._compiled"

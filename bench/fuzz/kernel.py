@@ -101,7 +101,8 @@ def seeds() -> Iterator[bytes]:
     record = msgpack.packb(
         {"a": 'é"\n日本😀', "é": [1, -200, 2**63, 0.1, 1e-20, None, True], 7: b"\xff", "b": {"t": time}}
     )
-    entries = [b"\x92" + msgpack.packb(when) + record for when in (time, 1, 1.5, [time, {}], None, "soon")]
+    times: list[object] = [time, 1, 1.5, [time, {}], None, "soon"]
+    entries = [b"\x92" + msgpack.packb(when) + record for when in times]
     single = b"\xa1t" + msgpack.packb(time) + record
     samples = [
         [record, record],
