@@ -14,6 +14,7 @@ from pydantic import Field
 from forwarder.config.options import Options
 from forwarder.contract import Decoder, Encoder
 from forwarder.errors import DataError
+from forwarder.formats.streams import stream_of
 
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 _BLOCK = 1 << 18
@@ -26,7 +27,7 @@ class _Decoder(Decoder):
     name: ClassVar[str]
 
     def wrap(self, stream: BinaryIO) -> BinaryIO:
-        return cast(BinaryIO, io.BufferedReader(_BlockReader(self._decode(stream)), _BLOCK))
+        return stream_of(self._decode(stream))
 
     @abstractmethod
     def _decompressor(self) -> Any:
@@ -48,21 +49,6 @@ class _Decoder(Decoder):
                 unread = b""
                 yield block
             unread = decompressor.unused_data
-
-
-class _BlockReader(io.RawIOBase):
-    def __init__(self, blocks: Iterator[bytes]) -> None:
-        self._blocks = filter(None, blocks)
-        self._block = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._block = self._block or memoryview(next(self._blocks, b""))
-        size = min(len(buffer), len(self._block))
-        buffer[:size], self._block = self._block[:size], self._block[size:]
-        return size
 
 
 class _GzipDecompressor:

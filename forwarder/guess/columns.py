@@ -1,5 +1,6 @@
 """The types of columns of text. A column gets a type only if no value in the sample is changed by it."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,12 +8,14 @@ from functools import cached_property
 import pyarrow as pa
 
 from forwarder.contract import Json
+from forwarder.formats.csv.options import CsvOptions
 from forwarder.formats.text import parse_text
 from forwarder.guess.findings import Findings, shown
 from forwarder.guess.numbers import Marks, looks_like_number, number_type
 from forwarder.guess.times import date_order, looks_like_time, parse_times, time_formats
 
 _BOOLEANS = [("true", "false"), ("yes", "no"), ("on", "off"), ("t", "f"), ("y", "n")]
+_DRESSED_NUMBER = re.compile(r"[-\u2212($€£¥₩ ]{0,3}\d[\d.,\uff0e]*[-)%€ ]{0,2}")
 _SEPARATORS = [",", ".", "'", "\u00a0", "\u202f", " "]
 
 
@@ -51,10 +54,9 @@ def _reads_more(times: pa.Array, than: pa.Array) -> bool:
     return bool(times.filter(than.is_null()).null_count < than.null_count)
 
 
-def guess_marks(
-    columns: Sequence[TextColumn], seed: Json, delimiter: str, findings: Findings
-) -> Marks | None:
+def guess_marks(columns: Sequence[TextColumn], dialect: CsvOptions, findings: Findings) -> Marks | None:
     """A file has one decimal mark, so any column may show it. None if the sample leaves it open."""
+    given = dialect.model_fields_set
     numeric = [
         column
         for column in columns
@@ -65,14 +67,12 @@ def guess_marks(
         return [column for column in numeric if number_type(column.values, marks)]
 
     def best_with(decimal: str) -> Marks:
-        separators = [seed["thousands_separator"]] if "thousands_separator" in seed else [None, *_SEPARATORS]
+        separators = [dialect.thousands_separator] if "thousands_separator" in given else [None, *_SEPARATORS]
         options = [Marks(decimal, separator) for separator in separators if separator != decimal]
         return max(options or [Marks(decimal)], key=lambda marks: len(readable(marks)))
 
-    if "decimal_mark" in seed:
-        return best_with(str(seed["decimal_mark"]))
-    if seed.get("thousands_separator") in (".", ","):
-        return best_with("," if seed["thousands_separator"] == "." else ".")
+    if "decimal_mark" in given or dialect.thousands_separator == ",":
+        return best_with(dialect.decimal_mark)
     numeric = [column for column in numeric if not "".join(column.values).replace("-", "").isdigit()]
     point, comma = best_with("."), best_with(",")
     by_point, by_comma = readable(point), readable(comma)
@@ -84,7 +84,7 @@ def guess_marks(
     if only_comma and not only_point:
         return comma
     # Where commas are decimal marks, files are not split by commas. Then only "1,234" is in doubt.
-    if delimiter != ";":
+    if dialect.delimiter != ";":
         both = [column for column in both if any("," in value for value in column.values)]
     if not both or (only_point and not only_comma):
         return point
@@ -159,9 +159,9 @@ def _other_type(column: TextColumn, marks: Marks | None, findings: Findings) -> 
     if not words and marks is not None:
         odd = column.example(lambda value: not number_type([value], marks))
         findings.remarks.append(f"{odd} stays a string: as a number it would not keep its digits")
-    elif words and len(words) * 4 <= len(values):
+    elif words and (len(words) * 2 <= len(values) or all(map(_DRESSED_NUMBER.fullmatch, words))):
         odd = column.example(words[0].__eq__)
-        findings.remarks.append(f"{odd} stays a string: most of its values are numbers, but not this one")
+        findings.remarks.append(f"{odd} stays a string: it seems to hold numbers, but this is no plain one")
     return "string"
 
 

@@ -1,16 +1,20 @@
-"""A CSV file's delimiter, quote and escape: those under which the sample makes the most regular table."""
+"""A CSV file's delimiter, quote and escape: those under which the sample makes the most regular table.
+
+A dialect is the csv parser's options, and is tried with that parser's own tokenizer. The seed's
+options are the model's `model_fields_set`.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from forwarder.contract import Json
+from forwarder.formats.csv.lines import LineBreaks
+from forwarder.formats.csv.options import CsvOptions
+from forwarder.formats.csv.tokenizer import Incomplete, Tokenizer
 
 _DELIMITERS = [",", "\t", "|", ";"]
 _TRIAL_LENGTH = 1 << 15
-_LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n|\Z)")
 _NUMERIC = re.compile(r" *[-+]?\d[-\d.,/: ]*")
 
 
@@ -19,111 +23,92 @@ class Row(NamedTuple):
     """Counted from 1."""
     last_line: int
     cells: list[str]
-    quoted: int = 0
-    """How many cells were in quotes."""
-    broken: bool = False
+    broken: bool
+    """Its quotes make no sense, so its cells are only split at the delimiters."""
+    quoted_empty: list[int]
+    """The positions of cells that are two quotes, which the parser takes as text rather than null."""
 
 
-@dataclass(frozen=True)
-class Dialect:
-    delimiter: str
-    quote: str | None
-    escape: str | None
-
-    def rows(self, text: str) -> Iterator[Row]:
-        """The rows that are not empty lines. It is lenient, as it must also make sense of titles."""
-        field = self._field()
-        at, line = 0, 1
-        while at < len(text) and (plain := _LINE.match(text, at)):
-            row, end = Row(line, line, plain[1].split(self.delimiter)), plain.end()
-            if self.quote and self.quote in plain[1]:
-                row, end = self._quoted_row(field, text, at, line) or (row._replace(broken=True), end)
-            if plain[1]:
-                yield row
-            at, line = end, row.last_line + 1
-
-    def _field(self) -> re.Pattern[str]:
-        delimiter, quote = re.escape(self.delimiter), re.escape(self.quote or '"')
-        escape = re.escape(self.escape or self.quote or '"')
-        pairs = quote * 2 if escape == quote else f"{quote * 2}|{escape}[{quote}{escape}]?"
-        quoted = rf" *{quote}((?:[^{quote}{escape}]++|{pairs})*+){quote} *"
-        return re.compile(rf"(?:{quoted}|(?! *{quote})([^\r\n]*?))(?:({delimiter})|\r\n|\r|\n|\Z)")
-
-    def _quoted_row(self, field: re.Pattern[str], text: str, at: int, line: int) -> tuple[Row, int] | None:
-        cells, quoted, last_line = [], 0, line
-        while match := field.match(text, at):
-            inside, bare, delimiter = match.groups()
-            if inside is not None:
-                quoted += 1
-                last_line += inside.count("\n") + inside.count("\r") - inside.count("\r\n")
-            cells.append(bare if inside is None else self._unescaped(inside))
-            at = match.end()
-            if not delimiter:
-                return Row(line, last_line, cells, quoted), at
-        return None
-
-    def _unescaped(self, text: str) -> str:
-        quote, escape = self.quote or "", self.escape or self.quote or ""
-        if quote not in text and escape not in text:
-            return text
-        quote, escape = re.escape(quote), re.escape(escape)
-        return re.sub(f"{quote}({quote})|{escape}([{quote}{escape}])", r"\1\2", text)
+def read_rows(text: str, dialect: CsvOptions, whole: bool = True) -> Iterator[Row]:
+    """The rows that are not empty lines, with comments and null strings as they stand."""
+    breaks = LineBreaks(dialect.line_delimiter_recognized)
+    tokenizer = Tokenizer(
+        dialect.model_copy(update={"null_string": None, "comment_line_marker": None}), breaks
+    )
+    data, at, line = text.encode(errors="replace"), 0, 1
+    while at < len(data):
+        try:
+            record = tokenizer.record(data, at, whole)
+        except Incomplete:
+            return
+        last_line = line + breaks.count(data, at, record.end)
+        fields = data[at : record.end].split(dialect.delimiter.encode()) if record.problem else record.fields
+        if fields:
+            cells = [(field or b"").decode() for field in fields]
+            empty = [at for at, field in enumerate(fields) if field == b""] if b"" in fields else []
+            yield Row(line, last_line, cells, bool(record.problem), empty)
+        at, line = record.next, last_line + 1
 
 
-def usual_width(rows: list[Row]) -> int:
+def usual_width(rows: Sequence[Row]) -> int:
     """The commonest number of cells; of equals, the greatest."""
-    widths = Counter(len(row.cells) for row in rows if not row.broken)
+    widths = Counter(len(row.cells) for row in [row for row in rows if not row.broken] or rows)
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
-def guess_dialect(text: str, seed: Json) -> Dialect:
-    delimiter = str(seed.get("delimiter") or _guess_delimiter(text[:_TRIAL_LENGTH], seed))
-    quotes = (
-        [_given_quote(seed)] if "quote" in seed else ['"', *("'" if _encloses(text, delimiter, "'") else "")]
-    )
-    if "quote" not in seed and quotes == ['"'] and '"' in text and not _encloses(text, delimiter, '"'):
-        return Dialect(delimiter, None, None)
+def guess_dialect(text: str, seed: CsvOptions) -> CsvOptions:
+    given = seed.model_fields_set
+    delimiter = seed.delimiter if "delimiter" in given else _guess_delimiter(text, seed)
     candidates = [
-        Dialect(delimiter, quote, escape)
-        for quote in quotes
-        for escape in _escapes(text, delimiter, quote, seed)
+        seed.model_copy(
+            update={"delimiter": delimiter, "quote": quote, "escape": escape, "trim_if_not_quoted": trim}
+        )
+        for quote in ([seed.quote] if "quote" in given else _quotes(text, delimiter))
+        for escape in ([seed.escape] if "escape" in given else _escapes(text, delimiter, quote))
+        for trim in _trims(text, delimiter, quote, seed)
     ]
     return candidates[0] if len(candidates) == 1 else max(candidates, key=lambda dialect: _fit(dialect, text))
 
 
-def _given_quote(seed: Json) -> str | None:
-    quote = seed.get("quote", '"')
-    return None if quote is None else str(quote)[:1] or '"'
+def may_trim(seed: CsvOptions) -> bool:
+    return "trim_if_not_quoted" not in seed.model_fields_set and not seed.accepts_stray_quotes
 
 
-def _guess_delimiter(text: str, seed: Json) -> str:
+def _guess_delimiter(text: str, seed: CsvOptions) -> str:
     def regularity(delimiter: str) -> tuple[int, float, int]:
-        rows = list(Dialect(delimiter, _given_quote(seed), None).rows(text))
+        trial = {"delimiter": delimiter, "escape": None, "trim_if_not_quoted": True}
+        rows = list(read_rows(text[:_TRIAL_LENGTH], seed.model_copy(update=trial)))
         split = [row for row in rows if len(row.cells) > 1]
-        width = usual_width(split) or usual_width([row._replace(broken=False) for row in split])
+        width = usual_width(split)
         regular = [row for row in split if len(row.cells) == width]
-        # Titles may come first, but from there on most lines must split alike.
-        rest = [row for row in rows if regular and row.line >= regular[0].line]
-        if len(regular) < min(2, len(rows)) or len(split) * 2 <= len(rest) or not regular:
+        # Titles may come first, but from there on most lines must split.
+        if not regular or len(split) * 2 <= sum(row.line >= regular[0].line for row in rows):
+            return 0, 0, 0
+        if len(regular) == 1 < len(rows) and len(split) < len(rows):
             return 0, 0, 0
         # 1,5;2,5 is regular both ways, but only one way leaves no delimiter among words and numbers.
         cells = [cell for row in regular for cell in row.cells]
         clean = sum(bool(_NUMERIC.fullmatch(cell)) or not re.search("[\t|;]", cell) for cell in cells)
         return sum(not row.broken for row in regular) + len(regular), clean / len(cells), width
 
-    return max(_DELIMITERS, key=regularity)
+    return max(_DELIMITERS, key=lambda delimiter: regularity(delimiter) if delimiter in text else (0, 0, 0))
 
 
-def _encloses(text: str, delimiter: str, quote: str) -> bool:
-    """Whether a field seems to begin with the quote, and one to end with it."""
-    edge = rf"{re.escape(delimiter)}|[\r\n]"
-    return bool(re.search(rf"(?:\A|{edge}) *{quote}", text) and re.search(rf"{quote} *(?:\Z|{edge})", text))
+def _quotes(text: str, delimiter: str) -> list[str | None]:
+    def encloses(quote: str) -> bool:
+        edge = rf"{re.escape(delimiter)}|[\r\n]"
+        opens, closes = rf"(?:\A|{edge}) *{quote}", rf"{quote} *(?:\Z|{edge})"
+        return quote in text and bool(re.search(opens, text) and re.search(closes, text))
+
+    if encloses("'"):
+        return ['"', "'"]
+    return [None] if '"' in text and not encloses('"') else ['"']
 
 
-def _escapes(text: str, delimiter: str, quote: str | None, seed: Json) -> list[str | None]:
+def _escapes(text: str, delimiter: str, quote: str | None) -> list[str | None]:
     """Those that the sample gives a reason to try, the safest first."""
-    if quote is None or "escape" in seed:
-        return [str(seed.get("escape") or "")[:1] or None]
+    if quote is None:
+        return [None]
     escapes: list[str | None] = ['"' if quote == '"' else None]
     if quote != '"' and (f'"{quote}' in text or f'"{delimiter}' in text):
         # Embulk names it on this evidence alone. That is harmless only while it drops no character.
@@ -131,7 +116,17 @@ def _escapes(text: str, delimiter: str, quote: str | None, seed: Json) -> list[s
     return [*escapes, "\\"] if f"\\{quote}" in text else escapes
 
 
-def _fit(dialect: Dialect, text: str) -> tuple[int, int]:
-    rows = list(dialect.rows(text))
+def _trims(text: str, delimiter: str, quote: str | None, seed: CsvOptions) -> list[bool]:
+    spaced = quote and re.search(f"{re.escape(delimiter)} +{re.escape(quote)}", text)
+    return [False, True] if spaced and may_trim(seed) else [seed.trim_if_not_quoted]
+
+
+def _fit(dialect: CsvOptions, text: str) -> tuple[int, int]:
+    """Fewer irregular rows are better, and then fewer cells that are left in quotes."""
+    rows = list(read_rows(text, dialect))
     width = usual_width(rows)
-    return -sum(row.broken or len(row.cells) != width for row in rows), sum(row.quoted for row in rows)
+    cells = (cell.strip(" ") for row in rows for cell in row.cells)
+    return (
+        -sum(row.broken or len(row.cells) != width for row in rows),
+        -sum(len(cell) > 1 and cell[0] == cell[-1] and cell[0] in "'\"" for cell in cells),
+    )

@@ -67,7 +67,7 @@ def _guess_parser(sample: Sample, seed: Json, guessers: Collection[str], finding
     if kind not in (None, "csv", "jsonl"):
         return {}
     from forwarder.guess.csv import guess_csv
-    from forwarder.guess.json import guess_json
+    from forwarder.guess.json import guess_json, looks_like_json
 
     charset = str(seed.get("charset") or guess_charset(sample, findings))
     text = sample.text(charset)
@@ -75,9 +75,10 @@ def _guess_parser(sample: Sample, seed: Json, guessers: Collection[str], finding
     if kind != "csv" and "json" in guessers and (json := guess_json(text, sample.whole, seed, findings)):
         return options | json
     if kind != "jsonl" and text.strip() and not {"csv", "csv_all_strings"}.isdisjoint(guessers):
-        if kind is None and text.lstrip().startswith(('{"', '[{"', "{\n", "{\r", "[\n", "[\r")):
+        if kind is None and looks_like_json(text):
             findings.doubts.append(
-                "it looks like JSON, but no object in it parses; set `type` under `parser`"
+                "it looks like JSON, but no object in it parses; JSON has no comments, single quotes "
+                "or trailing commas. If it is CSV, set `type: csv` under `parser`"
             )
             return options
         return options | guess_csv(text, sample.whole, seed, findings, "csv_all_strings" in guessers)
@@ -116,17 +117,13 @@ def _check_headers(files: Sequence[SampleFile], decoders: list[Json], options: J
     """Columns are read by position, so a file with other names or another order would be misread."""
     from forwarder.guess.csv import header_of
 
-    options = {"skip_header_lines": int(bool(options.get("header_line"))), **options}
-    expected = header_of(sample.text(options["charset"]), options)
-    if expected is None or (expected[0] != options["columns"][0]["name"] and expected[0]):
+    charset = options["charset"]
+    expected = header_of(sample.text(charset), options)
+    if len(expected) != len(options["columns"]):
         return
     for file in files:
-        text = (
-            ""
-            if file.path == sample.path
-            else read_sample(file, decoders, _HEADER_SIZE).text(options["charset"])
-        )
-        if text.strip() and (found := header_of(text, options) or []) != expected[: len(found) or None]:
+        text = "" if file.path == sample.path else read_sample(file, decoders, _HEADER_SIZE).text(charset)
+        if text.strip() and (found := header_of(text, options)) != expected[: len(found) or None]:
             raise ConfigError(
                 f"{file.path} has {shown(','.join(found))} where {sample.path} has the header "
                 f"{shown(','.join(expected))}; narrow `path_prefix`, or give `columns` under `parser`"
@@ -139,9 +136,10 @@ def _summary(decoders: Sequence[Json], options: Json) -> dict[str, Any]:
     if decoders:
         summary["decoders"] = ", ".join(str(decoder["type"]) for decoder in decoders)
     if columns := options.get("columns"):
-        summary["columns"] = ", ".join(
+        listed = ", ".join(
             f"{column.get('name')}:{column.get('type')}"
             + (f"({column['format']})" if "format" in column else "")
             for column in columns
         )
+        summary["columns"] = listed if listed.isprintable() else repr(listed)
     return summary

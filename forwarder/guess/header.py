@@ -9,6 +9,7 @@ from forwarder.guess.times import looks_like_time
 NULL_STRINGS = ["null", "NULL", "#N/A", "\\N"]
 _MISSING = {"", "-", "?", "na", "n/a", "nan", "none", "nil", *(text.lower() for text in NULL_STRINGS)}
 _NAME = re.compile(r"[#$@_]*[^\W\d][\w .()%#/?&'\[\]-]{0,79}")
+_JSON = re.compile(r'\{\s*["}]|\[\s*[-\d"[{\]]')
 _USUAL_WORDS = frozenset(
     """account address agent amount author category city code color comment company country currency
     customer date department description email first group host id item key kind label language last level
@@ -55,7 +56,7 @@ def _is_value(cell: str) -> bool:
     return (
         looks_like_number(cell)
         or cell.lower() in ("true", "false")
-        or (cell[0] + cell[-1] in ("{}", "[]") and not _NAME.fullmatch(cell[1:-1]))
+        or bool(_JSON.match(cell))
         or looks_like_time(cell)
     )
 

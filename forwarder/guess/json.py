@@ -1,6 +1,7 @@
 """The json and jsonl parsers' options, from a sample."""
 
 import io
+import re
 from contextlib import suppress
 
 import msgspec
@@ -16,9 +17,14 @@ from forwarder.guess.numbers import fits_double
 _MAX_COLUMNS = 1000
 
 
+def looks_like_json(text: str) -> bool:
+    """Whether an object begins it, perhaps in an array, after any comments or a Markdown fence."""
+    return bool(re.match(r'(?:\s*(?://|#|```).*\n)*\s*(?:\[\s*)?\{\s*["\']', text))
+
+
 def guess_json(text: str, whole: bool, seed: Json, findings: Findings) -> Json:
     """Empty if the sample holds no JSON objects."""
-    if not text.lstrip().startswith(("{", "[")) and "type" not in seed:
+    if not text.lstrip().startswith(("{", "[")) and not looks_like_json(text) and "type" not in seed:
         return {}
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     records = _objects(lines)

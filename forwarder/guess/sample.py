@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 from forwarder.contract import Json
 from forwarder.errors import ConfigError, DataError
+from forwarder.formats.charsets import codec_name
 from forwarder.guess.findings import Findings
 from forwarder.registry import load_plugin
 
@@ -44,9 +45,9 @@ class Sample:
     def text(self, charset: str) -> str:
         """Without a byte order mark, or a last line that the sample cuts short."""
         try:
-            text = self.data.decode(charset, "replace").removeprefix("\ufeff")
-        except LookupError:
-            raise ConfigError(f"unknown charset '{charset}'", "parser", "charset") from None
+            text = self.data.decode(codec_name(charset), "replace").removeprefix("\ufeff")
+        except ValueError as error:
+            raise ConfigError(str(error), "parser", "charset") from None
         return text if self.whole else text[: max(text.rfind("\n"), text.rfind("\r")) + 1] or text
 
 

@@ -10,9 +10,8 @@ from pydantic import Field
 
 from forwarder.contract import Input, Json, Plan, Task
 from forwarder.errors import ConfigError
-from forwarder.formats.json.options import TimestampDefaults
 from forwarder.formats.json.values import convert, expectation
-from forwarder.formats.text import ColumnOptions
+from forwarder.formats.text import ColumnOptions, TimestampDefaults
 from forwarder.pages import Page, column
 
 

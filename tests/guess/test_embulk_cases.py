@@ -11,7 +11,8 @@ def test_embulks_guesses():
     assert files
     for file in files:
         seed, expected = (
-            yaml.safe_load(file.with_name(f"{file.stem}_{part}.yml").read_text()) for part in ("seed", "guessed")
+            yaml.safe_load(file.with_name(f"{file.stem}_{part}.yml").read_text())
+            for part in ("seed", "guessed")
         )
         guess = guess_formats([SampleFile(file.name, partial(file.open, "rb"))], [], seed)
         assert dict(guess.parser) == expected, file.name

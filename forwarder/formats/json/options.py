@@ -1,39 +1,11 @@
 """The options of the json and jsonl parsers."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import AfterValidator, AliasChoices, Field
+from pydantic import AliasChoices, Field
 
-from forwarder.config.options import Options
-from forwarder.errors import ConfigError
-from forwarder.formats.text import ColumnOptions
-from forwarder.formats.timestamps import DEFAULT_PARSE_FORMAT, TimestampParser
-
-
-class TimestampDefaults(Options):
-    default_timezone: str = Field("UTC", description="The zone of timestamps that name none.")
-    default_timestamp_format: str = Field(DEFAULT_PARSE_FORMAT, description="The format of timestamps.")
-    default_date: str = Field("1970-01-01", description="Supplies the parts of a date that a format lacks.")
-
-    def timestamp_parser(self, column: ColumnOptions, position: int) -> TimestampParser | None:
-        if column.type != "timestamp":
-            return None
-        try:
-            return TimestampParser(
-                column.format or self.default_timestamp_format,
-                column.timezone or self.default_timezone,
-                column.date or self.default_date,
-            )
-        except ConfigError as error:
-            raise ConfigError(error.message, "columns", position) from None
-
-
-def _known_charset(name: str) -> str:
-    try:
-        "".encode(name)
-    except LookupError:
-        raise ValueError(f"unknown charset '{name}'") from None
-    return name
+from forwarder.formats.charsets import Charset
+from forwarder.formats.text import ColumnOptions, TimestampDefaults
 
 
 class JsonColumn(ColumnOptions):
@@ -56,7 +28,7 @@ class JsonLinesParserOptions(TimestampDefaults):
         "PASSTHROUGH", description="`\\a` is invalid JSON; SKIP removes it, and UNESCAPE makes it `a`."
     )
     stop_on_invalid_record: bool = Field(False, description="Fail the job instead of rejecting a record.")
-    charset: Annotated[str, AfterValidator(_known_charset)] = Field("UTF-8", description="The text encoding.")
+    charset: Charset = Field("UTF-8", description="The text encoding.")
     newline: Literal["CRLF", "LF", "CR"] = Field("CRLF", description="Has no effect: all three are read.")
 
 

@@ -1,6 +1,5 @@
 """The json parser, for documents however they are laid out, and the jsonl parser, for one a line."""
 
-import codecs
 import io
 import re
 from abc import abstractmethod
@@ -15,6 +14,7 @@ import pyarrow.compute as pc
 
 from forwarder.contract import Task
 from forwarder.errors import DataError
+from forwarder.formats.charsets import codec_name
 from forwarder.formats.json.documents import BLOCK, MAX_RECORD, Documents
 from forwarder.formats.json.options import JsonColumn, JsonLinesParserOptions, JsonParserOptions
 from forwarder.formats.json.values import (
@@ -56,14 +56,14 @@ class _JsonParser(Parser):
             for at, spec in enumerate(self._columns)
         ]
         self._timestamps = [options.timestamp_parser(spec, at) for at, spec in enumerate(self._columns)]
-        self._is_utf8 = codecs.lookup(options.charset).name == "utf-8"
+        self._codec = codec_name(options.charset)
 
     def schema(self, first_file: OpenPart | None) -> pa.Schema:
         return pa.schema([column(spec.name, spec.type, spec.format) for spec in self._columns])
 
     def read(self, part: Part, schema: pa.Schema, task: Task) -> Iterator[Page]:
-        charset = "utf-8-sig" if self._is_utf8 and part.at_start else self.options.charset
-        stream = io.TextIOWrapper(part.stream, charset, errors="surrogateescape")
+        codec = "utf-8-sig" if self._codec == "utf-8" and part.at_start else self._codec
+        stream = io.TextIOWrapper(part.stream, codec, errors="surrogateescape")
         lines_before = cache(part.lines_before)
         try:
             for batch in self._batches(stream, part.path):
@@ -192,7 +192,7 @@ class JsonLinesParser(_JsonParser):
             line += len(texts)
 
     def boundary(self, file: BinaryIO, offset: int) -> int | None:
-        if not self._is_utf8:
+        if self._codec != "utf-8":
             return None
         file.seek(offset)
         return file.tell() if file.readline(BLOCK).endswith(b"\n") else None

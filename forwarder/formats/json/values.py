@@ -4,6 +4,7 @@ msgspec splits each record into the raw text of its members, and Arrow converts 
 time. No number passes through a float on the way, so none is rounded unseen.
 """
 
+import re
 from collections.abc import Sequence
 from decimal import Decimal
 from itertools import repeat
@@ -55,6 +56,8 @@ def _problem(text: Any) -> str:
     except RecursionError:
         return "invalid JSON: nested too deeply"
     except msgspec.DecodeError as error:
+        if isinstance(text, str) and re.search(r"[:,[]\s*-?(NaN|Infinity)\s*[,}\]]", text):
+            return "invalid JSON: it has no NaN or Infinity; write null, or put them in quotes"
         return f"invalid JSON: {str(error).removeprefix('JSON is malformed: ')}"
     is_array = isinstance(text, str) and text.lstrip().startswith("[")
     return "expected a JSON object" + ("; for an array of them, set `flatten_json_array`" if is_array else "")
