@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
+from google.api_core.exceptions import NotFound
 from google.cloud import bigquery
 
 from forwarder.errors import ConfigError, DataError, ForwarderError
@@ -13,7 +14,8 @@ from forwarder.pages import TIMESTAMP, column
 from forwarder.registry import load_plugin
 from forwarder.services.bigquery.columns import RowEncoder, derived_fields
 from forwarder.services.bigquery.connection import JobFailed
-from tests.support.services import finish, free_port, load, read, stage, transaction
+from tests.support.servers import free_port
+from tests.support.services import finish, load, read, stage, transaction
 
 AT = datetime(2024, 5, 6, 20, 8, 9, 123456, UTC)
 PAGE = pa.record_batch({"id": [1, 2]})
@@ -33,10 +35,8 @@ def config(bigquery_dataset, tmp_path):
     return {**bigquery_dataset.config, **table}
 
 
-def create(dataset, *fields, **attributes):
+def create(dataset, *fields):
     table = bigquery.Table(f"tests.{dataset.name}.t", [bigquery.SchemaField(*field) for field in fields])
-    for name, value in attributes.items():
-        setattr(table, name, value)
     dataset.client.create_table(table)
 
 
@@ -145,17 +145,26 @@ def test_a_job_that_failed_is_tried_under_the_next_id_and_one_that_runs_is_waite
     def job(id, state, error=None):
         return SimpleNamespace(job_id=id, state=state, error_result=error, errors=None, location="EU")
 
-    busy = {"reason": "rateLimitExceeded", "message": "Too many\ntable updates"}
-    answers = {
-        "j_1": [job("j_1", "DONE", busy)] * 2,
-        "j_2": [job("j_2", "RUNNING"), job("j_2", "DONE", busy), job("j_2", "DONE", busy)],
-        "j_3": [None],
-    }
+    busy = {"reason": "rateLimitExceeded", "message": "Too many table updates"}
+    denied = {"reason": "accessDenied", "message": "Access\ndenied"}
+    states = {"j_1": [("RUNNING", None), ("DONE", busy)], "j_2": [("DONE", denied)], "j_3": [("DONE", None)]}
+    started = ["j_1"]
+
+    def get_job(id, **_):
+        if id not in started:
+            raise NotFound(id)
+        return job(id, *(states[id].pop(0) if len(states[id]) > 1 else states[id][0]))
+
+    def start(id):
+        started.append(id)
+        return job(id, "PENDING")
+
     connection = load_plugin("output", {**OFFLINE, "job_status_polling_interval": 0.01})._connection
-    connection.client = SimpleNamespace(get_job=lambda id, **_: answers[id].pop(0))
-    with pytest.raises(JobFailed, match="job j_2 failed: Too many table updates$"):
-        connection.run_once("j", "EU", pytest.fail)
-    assert connection.run_once("j", "EU", lambda id: job(id, "DONE")).job_id == "j_3"
+    connection.client = SimpleNamespace(get_job=get_job)
+    with pytest.raises(JobFailed, match="job j_2 failed: Access denied$"):
+        connection.run_once("j", "EU", start)
+    assert [connection.run_once("j", "EU", start).job_id for _ in range(2)] == ["j_3", "j_3"]
+    assert started == ["j_1", "j_2", "j_3"]
 
 
 @pytest.mark.parametrize(

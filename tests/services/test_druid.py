@@ -11,7 +11,8 @@ from forwarder.errors import ConfigError, DataError, ForwarderError
 from forwarder.pages import TIMESTAMP, column
 from forwarder.registry import load_plugin
 from tests.support.druid import DROP
-from tests.support.services import finish, free_port, load, stage, transaction
+from tests.support.servers import free_port
+from tests.support.services import finish, load, stage, transaction
 
 
 def day(number):

@@ -11,7 +11,8 @@ from forwarder.errors import ConfigError, DataError, ForwarderError
 from forwarder.pages import column
 from forwarder.registry import load_plugin
 from forwarder.services.redis.input import _distinct_keys
-from tests.support.services import free_port, load, read, transaction
+from tests.support.servers import free_port
+from tests.support.services import load, read, transaction
 
 AT = datetime(2024, 5, 6, 7, 8, 9, 123456, UTC)
 COLUMNS = {"id": "long", "name": "string", "at": "timestamp", "tags": "json", "ok": "boolean"}
@@ -113,7 +114,7 @@ def test_a_key_that_scan_repeats_is_read_once():
         def scan(self, cursor, **_):
             return {0: (5, [b"a", b"b"]), 5: (0, [b"b", b"c"])}[cursor]
 
-    assert list(_distinct_keys(Shrinking(), "")) == [[b"a", b"b"], [b"c"]]
+    assert list(_distinct_keys(Shrinking(), "")) == [b"a", b"b", b"c"]
 
 
 def test_tls_checks_the_certificate(redis_db, redis_server):

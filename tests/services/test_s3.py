@@ -16,7 +16,8 @@ from forwarder.errors import ConfigError, ForwarderError
 from forwarder.inputs import file_set
 from forwarder.registry import load_plugin
 from forwarder.services.s3.bucket import _client
-from tests.support.services import finish, free_port, load, read, stage, transaction
+from tests.support.servers import free_port
+from tests.support.services import finish, load, read, stage, transaction
 
 PAGE = pa.record_batch({"id": [1, 2]})
 FILES = {"path_prefix": "out/a", "file_ext": ".jsonl", "formatter": {"type": "jsonl"}}

@@ -53,11 +53,6 @@ def read(config, rejects=None):
     return pa.Table.from_batches(pages, schema), source.diff(plan, [])
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 @contextmanager
 def server_process(command, port, folder, **settings):
     """Run a server until the block ends; the block begins once it listens."""

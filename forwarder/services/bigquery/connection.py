@@ -27,6 +27,7 @@ from forwarder.log import log
 from forwarder.services.messages import one_line
 
 _SCOPES = ["https://www.googleapis.com/auth/bigquery"]
+_PASSING = ("backendError", "internalError", "jobBackendError", "jobInternalError", "rateLimitExceeded")
 _FIRST_CONTACT = 3.0
 """Seconds of retries before a server that has never answered counts as unreachable."""
 
@@ -45,7 +46,7 @@ class BigQueryOptions(Options):
         None, description="A key file's path, or `{content: TEXT}`."
     )
     endpoint: str | None = Field(None, description="The URL of a private endpoint or an emulator.")
-    retries: int = Field(5, ge=0, le=12, description="About how often a failed request is repeated.")
+    retries: int = Field(5, ge=0, le=12, description="About how often a failed request or job is repeated.")
     read_timeout_sec: Seconds = Field(300, description="How long the server may be silent.")
     job_status_polling_interval: Seconds = Field(10, description="The longest pause between polls of a job.")
     job_status_max_polling_time: Seconds = Field(3600, description="How long to wait for a job.")
@@ -105,10 +106,19 @@ class Connection:
             raise ForwarderError(f"{self._server}: {one_line(said)}") from None
 
     def run_once(self, name: str, location: str | None, start: Callable[[str], Any]) -> Any:
-        """The one job of this name that succeeds, started by `start(job_id)` unless an earlier call did.
+        """The one job of this name that succeeds, started by `start(job_id)` unless an earlier call did."""
+        for retry in range(self._options.retries):
+            try:
+                return self._try_job(name, location, start)
+            except JobFailed as failed:
+                if failed.reason not in _PASSING:
+                    raise
+                log.warning("trying a BigQuery job again", reason=str(failed))
+                time.sleep(min(2**retry, self._options.job_status_polling_interval))
+        return self._try_job(name, location, start)
 
-        BigQuery never runs an id twice, so each try after a failed job takes the next number.
-        """
+    def _try_job(self, name: str, location: str | None, start: Callable[[str], Any]) -> Any:
+        """BigQuery never runs an id twice, so each try after a failed job takes the next number."""
         for number in itertools.count(1):
             job = self._find(job_id := f"{name}_{number}", location)
             if job is None or not job.error_result:

@@ -11,8 +11,8 @@ from pydantic_core import to_json
 
 from forwarder.contract import Input, Json, Plan, Task
 from forwarder.errors import ConfigError
-from forwarder.formats.text import ColumnOptions, parse_text, to_text
-from forwarder.formats.timestamps import DEFAULT_PARSE_FORMAT, TimestampParser
+from forwarder.formats.text import ColumnOptions, TimestampDefaults, parse_text, to_text
+from forwarder.formats.timestamps import TimestampParser
 from forwarder.pages import TIMESTAMP, Page, column, column_index, is_json
 from forwarder.services.bigquery.connection import BigQueryOptions, Connection, KeyContent
 
@@ -32,7 +32,7 @@ _ARROW_TYPES = {
 }
 
 
-class BigQueryInputOptions(BigQueryOptions):
+class BigQueryInputOptions(BigQueryOptions, TimestampDefaults):
     ignored: ClassVar[frozenset[str]] = frozenset({"timeout"})
 
     sql: str = Field(
@@ -59,13 +59,7 @@ class BigQueryInput(Input):
     def __init__(self, options: BigQueryInputOptions) -> None:
         super().__init__(options)
         self._connection = Connection(options)
-        self._parsers = {
-            each.name: TimestampParser(
-                each.format or DEFAULT_PARSE_FORMAT, each.timezone or "UTC", each.date or "1970-01-01"
-            )
-            for each in options.columns
-            if each.type == "timestamp"
-        }
+        self._parsers = [options.timestamp_parser(each, n) for n, each in enumerate(options.columns)]
 
     def schema(self) -> pa.Schema:
         with self._connection.explained():
@@ -102,11 +96,13 @@ class BigQueryInput(Input):
     def _declared(self, page: Page, schema: pa.Schema, task: Task) -> Page:
         columns = []
         reasons = pa.nulls(page.num_rows, pa.string())
-        for declared, field in zip(self.options.columns, schema, strict=True):
+        for declared, parser, field in zip(self.options.columns, self._parsers, schema, strict=True):
             values = page[field.name]
             is_time = pa.types.is_timestamp(values.type) or pa.types.is_date(values.type)
             if declared.type == "timestamp" and is_time and values.type != TIMESTAMP:
-                local = TimestampParser("%Y-%m-%d %H:%M:%S.%N", declared.timezone or "UTC")
+                local = TimestampParser(
+                    "%Y-%m-%d %H:%M:%S.%N", declared.timezone or self.options.default_timezone
+                )
                 converted = local.parse(values.cast(pa.timestamp("us")).cast(pa.string()))
             elif values.type == field.type and declared.type != "json":
                 converted = values
@@ -114,7 +110,7 @@ class BigQueryInput(Input):
                 text = to_text(values)
                 if declared.type == "long" and pa.types.is_decimal(values.type):
                     text = pc.replace_substring_regex(text, r"\.0*$", "")
-                converted = parse_text(text, declared.type, self._parsers.get(declared.name))
+                converted = parse_text(text, declared.type, parser)
             failed = pc.and_(values.is_valid(), converted.is_null())
             reasons = pc.if_else(failed, f"'{declared.name}' is not a valid {declared.type}", reasons)
             columns.append(converted)

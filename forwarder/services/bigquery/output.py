@@ -181,7 +181,6 @@ class BigQueryOutput(Output):
             return self._connection.client.load_table_from_file(
                 file,
                 self._staging(txn),
-                size=file.tell(),
                 rewind=True,
                 num_retries=self.options.retries,
                 job_id=job_id,

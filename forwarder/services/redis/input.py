@@ -5,6 +5,7 @@ import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -14,18 +15,18 @@ from pydantic import Field
 
 from forwarder.contract import Input, Json, Plan, Task
 from forwarder.errors import ConfigError
-from forwarder.formats.text import ColumnOptions, parse_text
-from forwarder.formats.timestamps import DEFAULT_PARSE_FORMAT, TimestampParser
+from forwarder.formats.text import ColumnOptions, TimestampDefaults, parse_text
+from forwarder.formats.timestamps import TimestampParser
 from forwarder.pages import Page, column
 from forwarder.services.redis.connection import RedisOptions, connect, explained
 
 _KEYS_A_CALL = 1000
 _PAGE_BYTES = 2 << 20
-_USUAL_FORMATS = ["%Y-%m-%dT%H:%M:%S.%N%z", "%Y-%m-%dT%H:%M:%S%z", DEFAULT_PARSE_FORMAT, "%F %T %z"]
+_ISO_FORMATS = ["%Y-%m-%dT%H:%M:%S.%N%z", "%Y-%m-%dT%H:%M:%S%z"]
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-class RedisInputOptions(RedisOptions):
+class RedisInputOptions(RedisOptions, TimestampDefaults):
     columns: list[ColumnOptions] = Field(
         [], description="The members or hash fields to read. Without it, one json column named `value`."
     )
@@ -43,7 +44,7 @@ class RedisInput(Input):
         self._key_column = options.key_column or (None if options.columns else "key")
         if self._key_column in [each.name for each in self._columns]:
             raise ConfigError(f"there is already a column named '{self._key_column}'", "key_column")
-        self._parsers = [_timestamp_parsers(each) for each in self._columns]
+        self._parsers = [_timestamp_parsers(options, each, n) for n, each in enumerate(self._columns)]
 
     def schema(self) -> pa.Schema:
         with explained(self.options), connect(self.options) as client:
@@ -71,12 +72,17 @@ class RedisInput(Input):
             yield self._page(rows, schema, task)
 
     def _entries(self) -> Iterator[tuple[bytes, Any]]:
+        """Each round trip asks for about a page, judging by the size of the values before it."""
+        count = 16
         with explained(self.options), connect(self.options) as client:
-            for keys in _distinct_keys(client, self.options.key_prefix):
+            remaining = _distinct_keys(client, self.options.key_prefix)
+            while keys := list(islice(remaining, count)):
                 pipeline = client.pipeline(transaction=False)
                 for key in keys:
                     (pipeline.get if self.options.encode == "json" else pipeline.hgetall)(key)
-                for key, value in zip(keys, pipeline.execute(raise_on_error=False), strict=True):
+                values = pipeline.execute(raise_on_error=False)
+                count = min(1 + len(keys) * _PAGE_BYTES // (1 + sum(map(_size, values))), _KEYS_A_CALL)
+                for key, value in zip(keys, values, strict=True):
                     if isinstance(value, Exception) and "WRONGTYPE" not in str(value):
                         raise value
                     if value not in (None, {}):  # Else it has expired since the scan.
@@ -115,16 +121,15 @@ class RedisInput(Input):
         return page.filter([row not in bad for row in range(len(rows))]) if bad else page
 
 
-def _timestamp_parsers(declared: ColumnOptions) -> list[TimestampParser | None]:
-    if declared.type != "timestamp":
-        return [None]
-    formats = [declared.format] if declared.format else _USUAL_FORMATS
-    return [
-        TimestampParser(each, declared.timezone or "UTC", declared.date or "1970-01-01") for each in formats
-    ]
+def _timestamp_parsers(
+    defaults: TimestampDefaults, declared: ColumnOptions, position: int
+) -> list[TimestampParser | None]:
+    """A column without a format also reads ISO 8601, which the redis output writes."""
+    parser = defaults.timestamp_parser(declared, position)
+    return [parser, *map(TimestampParser, _ISO_FORMATS if parser and not declared.format else [])]
 
 
-def _distinct_keys(client: Any, prefix: str) -> Iterator[list[bytes]]:
+def _distinct_keys(client: Any, prefix: str) -> Iterator[bytes]:
     """SCAN may give a key twice. Those seen go to a temporary database, so that memory stays bounded."""
     pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "*"
     with closing(sqlite3.connect("", check_same_thread=False)) as seen:
@@ -132,9 +137,15 @@ def _distinct_keys(client: Any, prefix: str) -> Iterator[list[bytes]]:
         cursor = None
         while cursor != 0:
             cursor, keys = client.scan(cursor or 0, match=pattern, count=_KEYS_A_CALL)
-            yield [
-                key for key in keys if seen.execute("INSERT OR IGNORE INTO keys VALUES (?)", [key]).rowcount
-            ]
+            for key in keys:
+                if seen.execute("INSERT OR IGNORE INTO keys VALUES (?)", [key]).rowcount:
+                    yield key
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, dict):
+        return sum(map(len, value)) + sum(map(len, value.values()))
+    return len(value) if isinstance(value, bytes) else 0
 
 
 def _member_text(raw: msgspec.Raw | None, keep_json: bool) -> str | None:

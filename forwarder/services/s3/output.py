@@ -1,5 +1,6 @@
 """The s3 output. Each file is a multipart upload, which the commit completes."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -78,6 +79,8 @@ class S3Output(Output):
 
     def begin(self, txn: Transaction) -> None:
         """Try each permission that staging needs, on an upload that `discard` will find."""
+        if self.options.tmp_path:
+            os.makedirs(self.options.tmp_path, exist_ok=True)
         prefix = self._names.fixed_prefix(txn)
         self._bucket.call("list_multipart_uploads", Prefix=prefix, MaxUploads=1)
         key = f"{prefix}.begin.forwarder-{txn.key}"
