@@ -107,6 +107,7 @@ def seeds() -> Iterator[bytes]:
     samples = [
         [record, record],
         [b"a", record, b"\x01"],
+        *([b"a", msgpack.packb({"a": value})] for value in (None, True, 2**63, 0.5, b"bin", time, [])),
         ["a,b,é,7".encode(), record],
         [b"\xde\0\x11" + b"\xa1a\x01" * 17],
         [msgpack.packb(number) for number in (1, -1, 2**40, 0.3, 1e300, "text")],
