@@ -6,6 +6,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+_SMALLEST_SLICE = 1024
+
 
 def text_bytes(text: pa.Array) -> bytes:
     """All the values of a string array end to end, for searching them at once."""
@@ -39,6 +41,19 @@ def by_pattern(
         return usual(text)
     others = pc.invert(matches).fill_null(False)
     return pc.replace_with_mask(usual(only_where(matches, text)), others, unusual(text.filter(others)))
+
+
+def quickly_where_possible(
+    text: pa.Array, quick: Callable[[pa.Array], pa.Array | None], careful: Callable[[pa.Array], pa.Array]
+) -> pa.Array:
+    """`quick` gives None if any value is unusual. Then only the slices with such values need `careful`."""
+    if (whole := quick(text)) is not None:
+        return whole
+    size = max(len(text) // 8, _SMALLEST_SLICE)
+    if len(text) <= size:
+        return careful(text)
+    slices = [text.slice(start, size) for start in range(0, len(text), size)]
+    return pa.concat_arrays([careful(s) if (done := quick(s)) is None else done for s in slices])
 
 
 def floor_divide(values: pa.Array, divisor: int) -> tuple[pa.Array, pa.Array]:

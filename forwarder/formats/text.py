@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import pyarrow as pa
@@ -15,7 +15,8 @@ from pydantic import Field
 from pydantic_core import from_json
 
 from forwarder.config.options import Options
-from forwarder.formats.arrays import by_pattern, only_where, per_distinct, text_bytes
+from forwarder.errors import ConfigError
+from forwarder.formats.arrays import by_pattern, only_where, per_distinct, quickly_where_possible, text_bytes
 from forwarder.formats.timestamps import (
     DEFAULT_OUTPUT_FORMAT,
     DEFAULT_PARSE_FORMAT,
@@ -41,6 +42,24 @@ class ColumnOptions(Options):
     date: str | None = Field(None, description="Supplies the parts of a date that the format lacks.")
 
 
+class TimestampDefaults(Options):
+    default_timezone: str = Field("UTC", description="The zone of timestamps that name none.")
+    default_timestamp_format: str = Field(DEFAULT_PARSE_FORMAT, description="For columns without `format`.")
+    default_date: str = Field("1970-01-01", description="Supplies the parts of a date that a format lacks.")
+
+    def timestamp_parser(self, column: ColumnOptions, position: int) -> TimestampParser | None:
+        if column.type != "timestamp":
+            return None
+        try:
+            return TimestampParser(
+                column.format or self.default_timestamp_format,
+                column.timezone or self.default_timezone,
+                column.date or self.default_date,
+            )
+        except ConfigError as error:
+            raise ConfigError(error.message, "columns", position) from None
+
+
 def parse_text(text: pa.Array, type: ColumnType, timestamps: TimestampParser | None = None) -> pa.Array:
     """Text as one of Embulk's types; null where it is null or does not parse."""
     text = text.cast(pa.string())
@@ -53,8 +72,8 @@ def _booleans(text: pa.Array) -> pa.Array:
     return pc.less(pc.index_in(text, pa.array(TRUE_WORDS + FALSE_WORDS)), len(TRUE_WORDS))
 
 
-def _cast_unless(text: pa.Array, letter: bytes, type: pa.DataType) -> pa.Array | None:
-    """Arrow's cast, if it takes every value and the letter that marks its own extensions is absent."""
+def _cast_unless(letter: bytes, type: pa.DataType, text: pa.Array) -> pa.Array | None:
+    """Arrow's cast, if it takes every value and the letter of its extensions (0x1F, inf, nan) is absent."""
     data = text_bytes(text)
     if letter not in data and letter.upper() not in data:
         with suppress(pa.ArrowInvalid):
@@ -63,8 +82,10 @@ def _cast_unless(text: pa.Array, letter: bytes, type: pa.DataType) -> pa.Array |
 
 
 def _longs(text: pa.Array) -> pa.Array:
-    if (longs := _cast_unless(text, b"x", pa.int64())) is not None:  # Arrow takes 0x1F
-        return longs
+    return quickly_where_possible(text, partial(_cast_unless, b"x", pa.int64()), _any_longs)
+
+
+def _any_longs(text: pa.Array) -> pa.Array:
     return by_pattern(
         text,
         r"\A[-+]?\d{1,18}\z",
@@ -79,8 +100,10 @@ def _one_long(text: str) -> int | None:
 
 
 def _doubles(text: pa.Array) -> pa.Array:
-    if (doubles := _cast_unless(text, b"n", pa.float64())) is not None:  # Arrow takes inf and nan
-        return doubles
+    return quickly_where_possible(text, partial(_cast_unless, b"n", pa.float64()), _any_doubles)
+
+
+def _any_doubles(text: pa.Array) -> pa.Array:
     return by_pattern(text, rf"\A{_DECIMAL}\z", lambda plain: plain.cast(pa.float64()), _java_doubles)
 
 

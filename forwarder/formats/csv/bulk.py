@@ -44,7 +44,9 @@ class BulkReader:
         columns, skipped = self._arrow_columns(text, width, quoted)
         if quoted:
             longest = [pc.max(pc.binary_length(column)).as_py() or 0 for column in columns]
-            if max(longest + [len(row) for row in skipped.values()]) > self._options.max_quoted_size_limit:
+            longest += [len(row) for row in skipped.values()]
+            stretch = len(self._delimiter)  # what one stand-in may stand for
+            if max(longest) * stretch > self._options.max_quoted_size_limit:
                 raise FieldTooLong
         breaks = {at: count for at, values in enumerate(columns) if quoted and (count := _breaks_in(values))}
         blank = _all_empty(columns)
@@ -76,8 +78,12 @@ class BulkReader:
             text += b"\n"
         names = [str(index) for index in range(width)]
         null = self._options.null_string
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer(text),
+        # Arrow's I/O thread must not need the GIL to let go of its input. `read_csv` would start a
+        # thread for each call, and on a busy machine wait for it longer than the parsing takes.
+        source = pa.allocate_buffer(len(text))
+        memoryview(source).cast("B")[:] = text
+        table = pyarrow.csv.open_csv(
+            source,
             pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
             pyarrow.csv.ParseOptions(
                 delimiter=self._dialect.delimiter.decode(),
@@ -92,7 +98,7 @@ class BulkReader:
                 strings_can_be_null=True,
                 quoted_strings_can_be_null=null is not None,
             ),
-        )
+        ).read_all()
         return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns], skipped
 
     def _finish(self, values: pa.Array, multiline: bool, quoted: bool) -> pa.Array:

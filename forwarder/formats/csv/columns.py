@@ -5,11 +5,9 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from forwarder.errors import ConfigError
 from forwarder.formats.arrays import only_where
 from forwarder.formats.csv.options import CsvOptions
 from forwarder.formats.text import parse_text
-from forwarder.formats.timestamps import TimestampParser
 from forwarder.pages import column
 
 _LEADING_ZERO = r"\A\s*[-+]?0\d"
@@ -28,17 +26,8 @@ class TypedColumn:
         declared = options.columns[position]
         self._options = options
         self._type = declared.type
-        self._timestamps = None
+        self._timestamps = options.timestamp_parser(declared, position)
         self.field = column(declared.name, self._type, declared.format if self._type == "timestamp" else None)
-        if self._type == "timestamp":
-            try:
-                self._timestamps = TimestampParser(
-                    declared.format or options.default_timestamp_format,
-                    declared.timezone or options.default_timezone,
-                    declared.date or options.default_date,
-                )
-            except ConfigError as error:
-                raise ConfigError(f"column '{declared.name}': {error}", "columns", position) from None
 
     def convert(self, text: pa.Array) -> pa.Array:
         """Null where the text is null or does not convert."""

@@ -108,6 +108,7 @@ class CsvFormatter(Formatter):
             line_terminator=NEWLINES[options.newline],
             null_value=options.null_string,
             quote_style="never",
+            batch_size=page.num_rows,  # One piece takes one thread; the tasks already fill the cores.
         )
         return chunks.written
 
@@ -134,7 +135,7 @@ class CsvFormatter(Formatter):
             needed = pc.equal(text, options.null_string)
             for special in _present([options.delimiter, quote, "\r", "\n"], data):
                 needed = pc.or_(needed, pc.match_substring(text, special))
-            if not data.isascii() and codecs.BOM_UTF8 in data:  # Bare, it could pass for the file's.
+            if _present(["\ufeff"], data):  # Bare, it could pass for the file's.
                 needed = pc.or_(needed, pc.starts_with(text, "\ufeff"))
             if not needed.true_count:
                 return text
@@ -168,7 +169,8 @@ def _is_plain_number(values: pa.Array) -> bool:
 
 
 def _present(characters: list[str], data: bytes) -> list[str]:
-    return [character for character in characters if character.encode() in data]
+    # Searching for one byte is many times faster than for several.
+    return [c for c in characters if c.encode()[0] in data and c.encode() in data]
 
 
 def _escaped(text: pa.Array, data: bytes, escape: str, specials: list[str]) -> pa.Array:

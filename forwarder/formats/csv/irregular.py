@@ -77,7 +77,7 @@ class IrregularRecords:
         """Where the first irregular record begins, from the record at `start` on; else the block's end."""
         data, quote = self._data, self._dialect.quote
         stop = self._next_sign(start)
-        if self._dialect.regular_quotes and 0 <= (first := data.find(quote, start, stop)):
+        if self._dialect.regular_quotes and (first := data.find(quote, start, stop)) >= 0:
             limit = min(stop, self._last_quote + 64)
             reached = _match_end(self._dialect.regular_quotes, data, first, limit)
             stop = reached if reached < limit else stop

@@ -9,9 +9,9 @@ from typing import Any
 from forwarder.errors import DataError
 from forwarder.formats.csv.options import Newline
 
-BLOCK_SIZE = 2 << 20
+BLOCK_SIZE = 3 << 20
 MAX_RECORD_SIZE = 64 << 20
-_STRETCH = 8 << 10
+_STRETCH = 16 << 10
 _PATTERNS = {None: rb"\r\n?|\n", "CRLF": rb"\r\n", "LF": rb"\n(?<!\r\n)", "CR": rb"\r(?!\n)"}
 
 

@@ -4,10 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from forwarder.config.options import Options
 from forwarder.formats.charsets import Charset
-from forwarder.formats.text import ColumnOptions
-from forwarder.formats.timestamps import DEFAULT_PARSE_FORMAT
+from forwarder.formats.text import ColumnOptions, TimestampDefaults
 
 Newline = Literal["CRLF", "LF", "CR"]
 NEWLINES = {"CRLF": "\r\n", "LF": "\n", "CR": "\r"}
@@ -31,7 +29,7 @@ Mark = Annotated[str, AfterValidator(_mark)]
 Character = Annotated[Mark, AfterValidator(_one_character)]
 
 
-class CsvOptions(Options):
+class CsvOptions(TimestampDefaults):
     columns: list[ColumnOptions] = Field(min_length=1, description="The columns, in the file's order.")
     delimiter: Mark = Field(",", description="What separates fields; it may be several characters.")
     quote: Character | None = Field('"', description="What encloses a field; null turns quoting off.")
@@ -62,9 +60,6 @@ class CsvOptions(Options):
     line_delimiter_recognized: Newline | None = Field(
         None, description="The only line break that ends a line. Without it, all three do."
     )
-    default_timezone: str = Field("UTC", description="The zone of timestamps that name none.")
-    default_timestamp_format: str = Field(DEFAULT_PARSE_FORMAT, description="For columns without `format`.")
-    default_date: str = Field("1970-01-01", description="Supplies the parts of a date that a format lacks.")
     decimal_mark: Literal[".", ","] = Field(".", description="What precedes the fraction of a double.")
     thousands_separator: Character | None = Field(
         None, description="What may stand between the groups of three digits in a number."

@@ -1,9 +1,10 @@
 """The `csv` parser."""
 
 import codecs
+import io
 from collections.abc import Iterator
 from functools import cache
-from typing import BinaryIO
+from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,6 +23,16 @@ from forwarder.pages import Page
 
 _BOUNDARY_SEARCH = 1 << 18
 _MAX_REACH = 16 << 20
+# How a file begins, the character sets in which that is in order, and what to do otherwise.
+_SIGNATURES = [
+    (codecs.BOM_UTF8, ("utf-8",), "it has a byte order mark, so set charset: UTF-8"),
+    (codecs.BOM_UTF16_LE, ("utf-16", "utf-32"), "it has a byte order mark, so set charset: UTF-16"),
+    (codecs.BOM_UTF16_BE, ("utf-16",), "it has a byte order mark, so set charset: UTF-16"),
+    (b"\x1f\x8b", (), "it is compressed, so set decoders: [{type: gzip}]"),
+    (b"\x28\xb5\x2f\xfd", (), "it is compressed, so set decoders: [{type: zstd}]"),
+    (b"BZh91AY&SY", (), "it is compressed, so set decoders: [{type: bzip2}]"),
+    (b"PK\x03\x04", (), "it is a zip archive or a spreadsheet, so unpack it or save it as CSV"),
+]
 
 
 class CsvParser(Parser):
@@ -38,7 +49,10 @@ class CsvParser(Parser):
         return pa.schema(column.field for column in self._columns)
 
     def read(self, part: Part, schema: pa.Schema, task: Task) -> Iterator[Page]:
-        blocks = Blocks(as_utf8(part.stream, self.options.charset), self._breaks)
+        stream: Any = io.BufferedReader(cast(Any, part.stream))  # which can look ahead
+        if part.at_start:
+            self._check_signature(stream.peek(16))
+        blocks = Blocks(as_utf8(stream, self.options.charset), self._breaks)
         lines_before = cache(part.lines_before)
         data, lines_read = blocks.next(), 0
         if part.at_start:
@@ -60,6 +74,13 @@ class CsvParser(Parser):
             if page.num_rows:
                 yield page
             data = blocks.next(unused)
+
+    def _check_signature(self, head: bytes) -> None:
+        """In columns of strings, such a file would be misread without a single reject."""
+        codec = codec_name(self.options.charset)
+        for signature, readers, cause in _SIGNATURES:
+            if head.startswith(signature) and not codec.startswith(readers):
+                raise DataError(f"this is not {self.options.charset} text; {cause}")
 
     def _after_header(self, blocks: Blocks, data: bytes) -> tuple[bytes, int]:
         """The first block that follows the header, given the file's first, and the header's size."""
@@ -104,9 +125,10 @@ class CsvParser(Parser):
         data = data if final else data[: self._breaks.whole_lines(data, size)]
         line = self._breaks.line_end(data, 1)[1]  # The first byte may be the second half of a CRLF.
         try:
-            return offset + self._tokenizer.certain_start(data, line, final) if data else None
+            start = self._tokenizer.certain_start(data, line, final) if data else None
         except Incomplete:
             return None
+        return None if start is None else offset + start
 
     def count_lines(self, stream: BinaryIO) -> int:
         blocks = Blocks(stream, self._breaks)

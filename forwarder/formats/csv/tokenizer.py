@@ -6,6 +6,8 @@ from typing import NamedTuple
 from forwarder.formats.csv.lines import LineBreaks
 from forwarder.formats.csv.options import NEWLINES, CsvOptions
 
+_MAX_STEPS = 5000
+
 
 class Record(NamedTuple):
     end: int
@@ -65,12 +67,12 @@ class Tokenizer:
             return Record(end, following, [self._unquoted(f) for f in data[start:end].split(self._delimiter)])
         return self._fields(data, start, (end, following), final)
 
-    def certain_start(self, data: bytes, line: int, final: bool) -> int:
+    def certain_start(self, data: bytes, line: int, final: bool) -> int | None:
         """A record's start at or after the line that begins at `line`, whatever precedes that line.
 
         Either a record begins there, or a quoted field goes on. Both readings are followed until
         they meet. If the field turns out to be broken, reading resumes at or before this line, so
-        the same two cases remain.
+        the same two cases remain. None if they do not meet soon.
         """
         field = self._quoted(data, line, final) if self._quote else None
         if field is None:
@@ -79,9 +81,11 @@ class Tokenizer:
         if data.startswith(self._delimiter, field[1]):
             start = field[1] + len(self._delimiter)
             other = self._fields(data, start, self._breaks.line_end(data, start), final).next
-        while one != other:
+        for _ in range(_MAX_STEPS):
+            if one == other:
+                return one
             one, other = self.record(data, min(one, other), final).next, max(one, other)
-        return one
+        return None
 
     def _fields(self, data: bytes, position: int, line_end: tuple[int, int], final: bool) -> Record:
         fields: list[bytes | None] = []

@@ -20,24 +20,49 @@ from forwarder.formats.timestamps.zones import DAY, EPOCH
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _DAYS_IN_400_YEARS = 146097
-_FOUR_DIGIT_YEARS = range(-62167219200, 253402300800)
+_FOUR_DIGIT_YEARS = range(-62167219200 + DAY, 253402300800 - DAY)  # in any zone
 _DEPENDS_ON = (
     dict.fromkeys("YCymdejBbAauwUWVGg", "day")
     | dict.fromkeys("HkIlpPM", "minute")
     | {"S": "second", "z": "offset", "Z": "zone_name"}
 )
 _WIDTHS = dict.fromkeys("CymdeHkIlMSUWVg", 2) | {"Y": 4, "G": 4, "j": 3}
-_ISO_PREFIXES = {separator: tokenize(f"%F{separator}%T") for separator in " T"}
+# The beginnings that Arrow's cast can spell, by separator and unit. Of two that fit, the later is longer.
+_ISO_PREFIXES = {
+    (separator, unit): tokenize(f"%F{separator}%T{fraction}")
+    for separator in " T"
+    for unit, fraction in {"s": "", "us": ".%6N"}.items()
+}
 
 
 class _Times:
     """The numbers that directives depend on, each worked out only if one needs it."""
 
     def __init__(self, ticks: pa.Array, per_second: int, zone: tzinfo) -> None:
-        self.epoch, self.ticks = floor_divide(ticks, per_second)
+        self._all_ticks = ticks
         self.per_second = per_second
         self._zone = zone
         self._fixed = zones.fixed_offset(zone)
+
+    @cached_property
+    def _divided(self) -> tuple[pa.Array, pa.Array]:
+        return floor_divide(self._all_ticks, self.per_second)
+
+    @property
+    def epoch(self) -> pa.Array:
+        return self._divided[0]
+
+    @property
+    def ticks(self) -> pa.Array:
+        """The fraction of the second."""
+        return self._divided[1]
+
+    @property
+    def local_micros(self) -> pa.Array:
+        micros = self._all_ticks
+        if self.per_second != _PER_SECOND["us"]:
+            micros = pc.add(pc.multiply(self.epoch, 10**6), self.fraction(6))
+        return micros if self._fixed == 0 else pc.add(micros, pc.multiply(self.offset, 10**6))
 
     @cached_property
     def offset(self) -> Any:
@@ -76,9 +101,9 @@ class TimestampFormatter:
         tokens = tokenize(format)
         self._zone = zones.zone_in_option(timezone)
         self._pieces = self._iso_pieces = _pieces(tokens)
-        for separator, prefix in _ISO_PREFIXES.items():
+        for style, prefix in _ISO_PREFIXES.items():
             if tokens[: len(prefix)] == prefix:
-                self._iso_pieces = [partial(_iso_seconds, separator), *_pieces(tokens[len(prefix) :])]
+                self._iso_pieces = [partial(_iso_text, *style), *_pieces(tokens[len(prefix) :])]
 
     def format(self, times: pa.Array) -> pa.Array:
         if times.null_count == len(times):
@@ -91,11 +116,12 @@ class TimestampFormatter:
 
     def _format(self, ticks: pa.Array, per_second: int) -> pa.Array:
         times = _Times(ticks, per_second, self._zone)
-        usual = all(second.as_py() in _FOUR_DIGIT_YEARS for second in pc.min_max(times.local).values())
+        usual = all(tick.as_py() // per_second in _FOUR_DIGIT_YEARS for tick in pc.min_max(ticks).values())
         parts: list[Any] = []
         texts = [piece(times) for piece in (self._iso_pieces if usual else self._pieces)]
         for constant, run in groupby(texts, lambda text: isinstance(text, str)):
-            parts += ["".join(run)] if constant else run
+            neighbours = list(run)
+            parts += ["".join(neighbours)] if constant else neighbours
         if len(parts) == 2 and isinstance(parts[1], str):  # appending is faster than joining
             return pc.binary_replace_slice(parts[0], 1 << 30, 1 << 30, parts[1])
         if len(parts) > 1:
@@ -122,8 +148,8 @@ def _pieces(tokens: list[Token]) -> list[_Piece]:
     ]
 
 
-def _iso_seconds(separator: str, times: _Times) -> pa.Array:
-    text = times.local.view(pa.timestamp("s")).cast(pa.string())
+def _iso_text(separator: str, unit: str, times: _Times) -> pa.Array:
+    text = (times.local if unit == "s" else times.local_micros).view(pa.timestamp(unit)).cast(pa.string())
     return text if separator == " " else pc.binary_replace_slice(text, 10, 11, separator)
 
 

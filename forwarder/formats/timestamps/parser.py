@@ -2,7 +2,6 @@
 
 import calendar
 import re
-from contextlib import suppress
 from datetime import date, tzinfo
 from typing import Any
 
@@ -10,7 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from forwarder.errors import ConfigError
-from forwarder.formats.arrays import by_pattern, floor_divide, only_where, per_distinct, text_bytes
+from forwarder.formats.arrays import (
+    by_pattern,
+    floor_divide,
+    only_where,
+    per_distinct,
+    quickly_where_possible,
+    text_bytes,
+)
 from forwarder.formats.timestamps import zones
 from forwarder.formats.timestamps.directives import (
     MONTHS,
@@ -70,12 +76,12 @@ class TimestampParser:
     def parse(self, text: pa.Array) -> pa.Array:
         """Null where the text is null or is no time in this format."""
         text = text.cast(pa.string())
-        if self._iso is None:
+        iso = self._iso
+        if iso is None:
             return self._parse_any(text)
-        if self._iso.has_one_shape(text):
-            with suppress(pa.ArrowInvalid):
-                return self._iso.read(text)
-        return by_pattern(text, self._iso.pattern, self._iso.read, self._parse_any)
+        return quickly_where_possible(
+            text, iso.read_one_shape, lambda mixed: by_pattern(mixed, iso.pattern, iso.read, self._parse_any)
+        )
 
     def _parse_any(self, text: pa.Array) -> pa.Array:
         encoded = text.dictionary_encode()  # Logs repeat their times, and extracting groups is slow.
@@ -163,22 +169,32 @@ class _IsoReader:
         self._one_value = re.compile(pattern, re.ASCII)
         self._zone = zone
 
-    def has_one_shape(self, text: pa.Array) -> bool:
-        """Whether all values differ only in their digits from one that is right. Faster than the pattern."""
+    def read_one_shape(self, text: pa.Array) -> pa.Array | None:
+        """Faster than the pattern, if all values differ only in their digits from one that is right."""
         present = text.drop_null() if text.null_count else text
         if not len(present) or not self._one_value.fullmatch(first := present[0].as_py()):
-            return False
+            return None
         if pc.max(pc.binary_length(present)).as_py() != len(first):
-            return False
+            return None
         data = text_bytes(present)
         shape = first.encode().translate(_DIGITS_TO_ZERO)
-        return data.translate(_DIGITS_TO_ZERO) == shape * len(present) and b"0" not in data[:: len(first)]
+        if data.translate(_DIGITS_TO_ZERO) != shape * len(present) or b"0" in data[:: len(first)]:
+            return None
+        if self._space_before_zone:
+            text = pc.binary_replace_slice(text, first.rindex(" "), first.rindex(" ") + 1, "")
+        try:
+            return self._cast(text)
+        except pa.ArrowInvalid:
+            return None
 
     def read(self, text: pa.Array) -> pa.Array:
-        if self._literal_ending:
-            text = pc.binary_replace_slice(text, -len(self._literal_ending), 1 << 30, "")
         if self._space_before_zone:
             text = pc.replace_substring(pc.binary_replace_slice(text, 10, 11, "T"), " ", "")
+        return self._cast(text)
+
+    def _cast(self, text: pa.Array) -> pa.Array:
+        if self._literal_ending:
+            text = pc.binary_replace_slice(text, -len(self._literal_ending), 1 << 30, "")
         if self._zoned:
             return text.cast(TIMESTAMP)
         local = text.cast(pa.timestamp("us")).view(pa.int64())
