@@ -10,6 +10,7 @@ from forwarder.cli import druid_task
 from forwarder.errors import ConfigError, DataError, ForwarderError
 from forwarder.pages import TIMESTAMP, column
 from forwarder.registry import load_plugin
+from tests.support.certificates import make_certificates
 from tests.support.druid import DROP
 from tests.support.servers import free_port
 from tests.support.services import finish, load, stage, transaction
@@ -157,6 +158,17 @@ def test_a_wrong_password_or_a_closed_port_fails_before_any_row(druid, config):
     druid.credentials = ("etl", "druid-secret")
     with pytest.raises(ForwarderError, match=f"^Druid's Overlord at {druid.url}: HTTP 401.*failed.$"):
         begin(user="etl", password="wrong")
+
+
+def test_tls_is_checked_and_no_redirect_leaves_it(druid, config, tmp_path):
+    certificates = make_certificates(tmp_path)
+    leader, follower = (druid.serve_tls(leads, certificates) for leads in (True, False))
+    with pytest.raises(ForwarderError, match="certificate verify failed"):
+        load({**config, "url": leader}, visits(1))
+    with pytest.raises(ForwarderError, match="without TLS"):
+        load({**config, "url": follower, "ca_file": certificates.ca}, visits(1))
+    load({**config, "url": leader, "ca_file": certificates.ca}, visits(1))
+    assert loaded(druid) == [(1, 0)]
 
 
 @pytest.mark.parametrize(

@@ -117,14 +117,16 @@ def test_a_key_that_scan_repeats_is_read_once():
     assert list(_distinct_keys(Shrinking(), "")) == [b"a", b"b", b"c"]
 
 
-def test_tls_checks_the_certificate(redis_db, redis_server):
-    config = {**redis_db.config, "key": "id", "port": redis_server.tls_port}
+def test_tls_checks_the_server_and_presents_a_certificate(redis_db, redis_server):
+    config, tls = {**redis_db.config, "key": "id", "port": redis_server.tls_port}, redis_server.tls
     with pytest.raises(ForwarderError, match="certificate verify failed"):
         load({**config, "tls": True}, PAGE)
-    with pytest.raises(ForwarderError, match="mismatch"):
-        load({**config, "host": "localhost", "tls": {"ca_file": redis_server.ca_file}}, PAGE)
+    with pytest.raises(ForwarderError, match="^Redis at"):
+        load({**config, "tls": {"ca_file": tls.ca}}, PAGE)
     assert redis_db.client.dbsize() == 0
-    load({**config, "tls": {"ca_file": redis_server.ca_file}}, PAGE)
+    load(
+        {**config, "tls": {"ca_file": tls.ca, "cert_file": tls.client_cert, "key_file": tls.client_key}}, PAGE
+    )
     assert redis_db.client.dbsize() == 2
 
 

@@ -192,6 +192,18 @@ def test_auth_method_uses_its_own_source_of_keys(s3_bucket, monkeypatch, tmp_pat
     assert f"from-{method}" in client.generate_presigned_url("list_objects_v2", {"Bucket": s3_bucket.name})
 
 
+def test_requests_go_through_the_proxy(s3_bucket):
+    """The endpoint is closed, and the S3 server stands in for a proxy to it."""
+    s3_bucket.put("a", "1\n")
+    proxy = {
+        "host": "127.0.0.1",
+        "port": int(s3_bucket.options["endpoint"].rpartition(":")[2]),
+        "https": False,
+    }
+    closed = {"endpoint": f"127.0.0.1:{free_port()}", "maximum_retries": 0}
+    assert ids({**s3_bucket.config, **closed, "http_proxy": proxy, "path": "a"})[0] == [1]
+
+
 def test_an_empty_key_never_falls_back_on_other_credentials():
     config = {"type": "s3", "bucket": "b", "endpoint": "http://127.0.0.1:1", "access_key_id": "", **FILES}
     with pytest.raises(ConfigError, match="needs a value for 'access_key_id'"):

@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import re
+import ssl
 import threading
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -35,12 +36,19 @@ class FakeDruid:
         self._servers = [self._serve(leads) for leads in (True, False)]
         self.url, self.follower_url = (f"http://127.0.0.1:{each.server_port}" for each in self._servers)
 
+    def serve_tls(self, leads, certificates):
+        """One more server; gives its URL."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificates.cert, certificates.key)
+        self._servers.append(self._serve(leads, context))
+        return f"https://127.0.0.1:{self._servers[-1].server_port}"
+
     def close(self):
         for server in self._servers:
             server.shutdown()
             server.server_close()
 
-    def _serve(self, leads):
+    def _serve(self, leads, tls=None):
         druid = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -64,6 +72,8 @@ class FakeDruid:
                 pass
 
         server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         return server
 
