@@ -100,7 +100,11 @@ def _one_long(text: str) -> int | None:
 
 
 def _doubles(text: pa.Array) -> pa.Array:
-    return quickly_where_possible(text, partial(_cast_unless, b"n", pa.float64()), _any_doubles)
+    doubles = quickly_where_possible(text, partial(_cast_unless, b"n", pa.float64()), _any_doubles)
+    infinite = pc.is_inf(doubles)
+    if not infinite.true_count:
+        return doubles
+    return only_where(pc.equal(infinite, pc.match_substring(text, "Infinity")), doubles)  # not 1e999
 
 
 def _any_doubles(text: pa.Array) -> pa.Array:

@@ -27,6 +27,8 @@ class FileInput(FileSetInput):
         folder, name = (prefix, "") if os.path.isdir(prefix) else os.path.split(prefix)
         if not os.path.isdir(folder or "."):
             raise ConfigError(f"the folder '{folder}' of path_prefix does not exist", "path_prefix")
+        if name and os.path.exists(prefix) and not os.path.isfile(prefix):
+            raise ConfigError(f"'{prefix}' is not a regular file; save its data to one first", "path_prefix")
         files = list(self._walk(folder, name, frozenset()))
         if not files:
             hint = "; it is a plain prefix, so leave out the wildcard" if set(name) & set("*?") else ""

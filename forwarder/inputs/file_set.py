@@ -140,7 +140,7 @@ class FileSetInput(Input):
             try:
                 yield Part(file.path, stream, start == 0, partial(self._lines_before, file, start))
             except DataError as error:
-                if file.path in str(error):
+                if str(error).startswith(f"{file.path}:"):
                     raise
                 raise DataError(f"{file.path}: {error}") from None
             window.report(end - start)

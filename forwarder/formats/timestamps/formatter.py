@@ -16,10 +16,9 @@ import pyarrow.compute as pc
 from forwarder.formats.arrays import floor_divide, only_where, per_distinct
 from forwarder.formats.timestamps import zones
 from forwarder.formats.timestamps.directives import MONTHS, WEEKDAYS, Z_FOR_UTC, Directive, Token, tokenize
-from forwarder.formats.timestamps.zones import DAY, EPOCH
+from forwarder.formats.timestamps.zones import DAY, DAYS_IN_400_YEARS, EPOCH
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_DAYS_IN_400_YEARS = 146097
 _FOUR_DIGIT_YEARS = range(-62167219200 + DAY, 253402300800 - DAY)  # in any zone
 _DEPENDS_ON = (
     dict.fromkeys("YCymdejBbAauwUWVGg", "day")
@@ -205,7 +204,7 @@ def _spell_offset(directive: Directive, offset: int) -> str:
 
 
 def _part_of_date(letter: str, days: int) -> int | str:
-    cycles, days = divmod(days, _DAYS_IN_400_YEARS)  # The calendar repeats, so any year can be spelled.
+    cycles, days = divmod(days, DAYS_IN_400_YEARS)  # The calendar repeats, so any year can be spelled.
     day = date.fromordinal(EPOCH.toordinal() + days)
     if letter in "YCyGg":
         year = (day.isocalendar().year if letter in "Gg" else day.year) + 400 * cycles

@@ -26,7 +26,7 @@ from forwarder.formats.timestamps.directives import (
     Token,
     tokenize,
 )
-from forwarder.formats.timestamps.zones import DAY, EPOCH
+from forwarder.formats.timestamps.zones import DAY, DAYS_IN_400_YEARS, EPOCH
 from forwarder.pages import TIMESTAMP
 
 _MICROS = 1_000_000
@@ -114,7 +114,7 @@ class TimestampParser:
         elif "Y" not in fields and "y" in fields:
             pivot = 100 if self._this_century else 69
             year = pc.add(number("y"), pc.if_else(pc.less(number("y"), pivot), 2000, 1900))
-        year = _between(year, 1, 9999)
+        year = _between(year, 1, 10000)
 
         if "j" in fields and "d" not in fields:
             day = number("j")
@@ -224,6 +224,8 @@ def _pattern(tokens: list[Token]) -> str:
         elif field == "N":
             digits = token.width or (3 if token.letter == "L" else 9)
             body = rf"\d+\b|\d{{{digits}}}" if digit_follows else r"\d+"
+        elif field == "Y" and not digit_follows:
+            body = f"10000|{_PATTERNS[field]}"  # East of UTC, the last hours of 9999 are in that year.
         else:
             body = _PATTERNS[field] if digit_follows else _PATTERNS[field].removesuffix(r"\b")
         padding = " ?" if field in "dHI" or "_" in token.flags else ""
@@ -242,7 +244,8 @@ def _fraction(digits: pa.Array) -> pa.Array:
 
 
 def _first_day(months: int) -> int:
-    return (date(months // 12, months % 12 + 1, 1) - EPOCH.date()).days
+    cycles, months = divmod(months - 12, 400 * 12)
+    return (date(months // 12 + 1, months % 12 + 1, 1) - EPOCH.date()).days + cycles * DAYS_IN_400_YEARS
 
 
 def _offsets(zone: tzinfo, local: pa.Array) -> Any:

@@ -17,6 +17,7 @@ from forwarder.errors import ConfigError, nearest
 from forwarder.formats.arrays import floor_divide
 
 DAY = 86400
+DAYS_IN_400_YEARS = 146097
 EPOCH = datetime(1970, 1, 1)
 # `datetime` ends at the years 1 and 9999, so rules are read no nearer to either than this.
 _EARLIEST, _LATEST = -719160 * DAY, 2932894 * DAY
