@@ -35,6 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
     config = read_config(arguments.config)
     config.setdefault("out", {"type": "null"})
     section = parse_options(JobOptions, config).input
+    section.pop("after_select", None)  # It changes the source, as a sign that the rows were loaded.
     source: Input = load_plugin("input", section)
     with located(section):
         schema = source.schema()
@@ -64,7 +65,7 @@ class _Preview:
 
     def read(self, source: Input, schema: pa.Schema) -> None:
         for index, description in enumerate(source.plan().tasks):
-            task = Task(index, 0, self._reject, preview=True)
+            task = Task(index, 0, self._reject)
             with closing(cast(Any, source.read(description, schema, task))) as pages:
                 for page in pages:
                     self.rows_seen += page.num_rows

@@ -185,7 +185,7 @@ records = st.lists(
 COLUMNS = [*ID, {"name": "s", "type": "string"}, {"name": "j", "type": "json"}]
 
 
-@given(records, st.integers(1, 40), st.booleans(), st.sampled_from(["lines", "documents", "array"]))
+@given(records, st.integers(1, 40), st.booleans(), st.sampled_from(["json", "jsonl", "documents", "array"]))
 def test_rows_do_not_depend_on_layout_or_blocks(rows, block, ascii, layout):
     parser = {"type": "json", "columns": COLUMNS, "invalid_string_escapes": "SKIP"}
     if layout == "array":
@@ -193,7 +193,7 @@ def test_rows_do_not_depend_on_layout_or_blocks(rows, block, ascii, layout):
     elif layout == "documents":
         text = "".join(json.dumps(row, indent=2, ensure_ascii=ascii) for row in rows)
     else:
-        text, parser["type"] = "\n".join(json.dumps(row, ensure_ascii=ascii) for row in rows), "jsonl"
+        text, parser["type"] = "\n".join(json.dumps(row, ensure_ascii=ascii) for row in rows), layout
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(documents, "BLOCK", block)
         patch.setattr(json_parser, "BLOCK", block)
@@ -217,3 +217,39 @@ def test_json_lines_split_anywhere():
         ]
         assert [id for page in pages for id in page["id"].to_pylist()] == [1, 2, 3]
         assert [reject.line for reject in rejects] == [4]
+
+
+LITERALS = [
+    *(
+        "1",
+        "-0",
+        "01",
+        "1.0",
+        "1e2",
+        "1e999",
+        "0.1",
+        "9007199254740993",
+        "9223372036854775808",
+        "NaN",
+        "-Inf",
+    ),
+    *("true", "null", '"1"', '"a"', '"\\udc00"', '"\\ud800"', '"\\u0000"', '"\t"', '"2024"', "[]", "{}"),
+]
+LINES = ['{"v":@}', '{"v":@,"v":1}', '{"w":@}', '{"v":@}{}', '{"v":@} null {}', '{"v":@,}', '{"v":\n@}', "@"]
+
+
+@pytest.mark.parametrize("type", ["long", "double", "boolean", "string", "timestamp"])
+def test_the_bulk_reader_takes_only_what_it_reads_the_same(type, monkeypatch):
+    parser = {"type": "jsonl", "columns": [{"name": "v", "type": type, "format": "%Y"}]}
+    texts = [f"{{}}\n{line}\n{{}}".replace("@", literal) for line in LINES for literal in LITERALS]
+
+    def results():
+        parsed = (parse_bytes(text, parser) for text in texts)
+        return {
+            text: repr((table.to_pylist(), rejects))
+            for text, (table, rejects) in zip(texts, parsed, strict=True)
+        }
+
+    in_bulk = results()
+    monkeypatch.setattr(json_parser, "read_flat", lambda *_: None)
+    assert [text for text, result in results().items() if result != in_bulk[text]] == []

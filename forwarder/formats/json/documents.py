@@ -3,9 +3,11 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TextIO
+from itertools import count, repeat
+from typing import TextIO, TypeAlias
 
 from forwarder.errors import DataError
+from forwarder.formats.json.values import count_whole
 
 BLOCK = 1 << 20
 MAX_RECORD = 64 << 20
@@ -16,10 +18,8 @@ _SCANNER = json.JSONDecoder(object_pairs_hook=len, parse_float=len, parse_int=le
 _LONGEST_TOKEN = 16
 
 
-class Document(NamedTuple):
-    line: int
-    text: str
-    problem: str | None = None
+Document: TypeAlias = tuple[int, str, str | None]
+"""A value's line and text, and why it is no record if that is known already."""
 
 
 class Documents:
@@ -33,8 +33,16 @@ class Documents:
         self._line = 1
 
     def documents(self) -> Iterator[Document]:
+        tried = None
         while self._peek():
-            yield self._value()
+            if tried is not self._text:  # Most files have a document a line, which needs no scanning.
+                tried = self._text
+                lines = tried[self._at : max(tried.rfind("\n"), 0)].split("\n")
+                del lines[count_whole(lines) :]
+                yield from zip(count(self._line_at(self._at)), lines, repeat(None))
+                self._at += sum(map(len, lines)) + len(lines)
+            else:
+                yield self._value()
 
     def elements(self, root: Sequence[str]) -> Iterator[Document]:
         """The elements of the array at `root` in each document, which need not fit in memory."""
@@ -45,7 +53,7 @@ class Documents:
                 if element:
                     yield element
             if not found:
-                yield Document(line, start.partition("\n")[0], "the document has nothing at `root`")
+                yield line, start.partition("\n")[0], "the document has nothing at `root`"
 
     def _descend(self, steps: Sequence[str]) -> Iterator[Document | None]:
         """Yields None on arriving, so that an empty array is told from a missing one."""
@@ -55,7 +63,7 @@ class Documents:
             for _ in self._members("]"):
                 yield self._value()
         elif not steps:
-            yield self._value()._replace(problem="expected an array, as `flatten_json_array` is set")
+            yield self._value("expected an array, as `flatten_json_array` is set")
         elif opening in ("[", "{"):
             for name in self._members("]" if opening == "[" else "}"):
                 if name == steps[0]:
@@ -75,7 +83,7 @@ class Documents:
             if closing == "]":
                 yield str(position)
             elif self._peek() == '"':
-                name = json.loads(self._value().text)
+                name = json.loads(self._value()[1])
                 self._expect(":")
                 yield name
             else:
@@ -96,7 +104,7 @@ class Documents:
             if self._at < len(self._text) or not self._read_more():
                 return self._text[self._at : self._at + 1]
 
-    def _value(self) -> Document:
+    def _value(self, problem: str | None = None) -> Document:
         self._peek()
         while True:
             try:
@@ -112,7 +120,7 @@ class Documents:
             else:
                 # A number that ends with the block may go on in the next one.
                 if end < len(self._text) - _LONGEST_TOKEN or not self._read_more():
-                    document = Document(self._line_at(self._at), self._text[self._at : end])
+                    document = self._line_at(self._at), self._text[self._at : end], problem
                     self._at = end
                     return document
 

@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 from forwarder.contract import Task
 from forwarder.errors import DataError
 from forwarder.formats.charsets import codec_name
-from forwarder.formats.json.documents import BLOCK, MAX_RECORD, Documents
+from forwarder.formats.json.bulk import read_flat
+from forwarder.formats.json.documents import BLOCK, MAX_RECORD, Document, Documents
 from forwarder.formats.json.options import JsonColumn, JsonLinesParserOptions, JsonParserOptions
 from forwarder.formats.json.values import (
     ABSENT,
@@ -23,6 +24,7 @@ from forwarder.formats.json.values import (
     Records,
     convert,
     decode_members,
+    decode_raw,
     expectation,
     json_texts,
     pointer_steps,
@@ -57,6 +59,10 @@ class _JsonParser(Parser):
         ]
         self._timestamps = [options.timestamp_parser(spec, at) for at, spec in enumerate(self._columns)]
         self._codec = codec_name(options.charset)
+        self._keys = [steps[0] for steps in self._pointers if len(steps) == 1]
+        self._is_flat = len(set(self._keys)) == len(self._columns) and all(
+            spec.type != "json" for spec in self._columns
+        )
 
     def schema(self, first_file: OpenPart | None) -> pa.Schema:
         return pa.schema([column(spec.name, spec.type, spec.format) for spec in self._columns])
@@ -98,15 +104,21 @@ class _JsonParser(Parser):
             members, problems = decode_members(batch.texts)
             batch.problems = problems | batch.problems
             return batch.texts, members
+        documents, problems = decode_raw(batch.texts)
         # Wrapped, because a root may begin with a position in an array.
-        wrapped, problems = decode_members([f'{{"":{text}}}' for text in batch.texts])
-        records = Records([members or {} for members in wrapped]).pick(["", *self._root])
+        records = Records([{"": raw} if raw else {} for raw in documents]).pick(["", *self._root])
         members, others = decode_members(records)
         missing = {at: "the document has nothing at `root`" for at in others if records[at] is ABSENT}
         batch.problems = others | missing | problems | batch.problems
         return records, members
 
     def _page(self, batch: _Batch, schema: pa.Schema) -> Page | None:
+        if self._is_flat and not self._root and not batch.problems:
+            page = read_flat(
+                batch.texts, self._keys, schema, self._timestamps, self.options.allow_extra_columns
+            )
+            if page is not None:
+                return page
         texts, objects = self._objects(batch)
         members = [found or {} for found in objects] if batch.problems else cast(list[Members], objects)
         self._check_keys(batch, members)
@@ -153,7 +165,7 @@ class JsonParser(_JsonParser):
 
     def __init__(self, options: JsonParserOptions) -> None:
         super().__init__(options)
-        self._find: Callable[[Documents], Iterator[tuple[int, str, str | None]]] = Documents.documents
+        self._find: Callable[[Documents], Iterator[Document]] = Documents.documents
         if options.flatten_json_array:
             root, self._root = self._root, []
             self._find = lambda documents: documents.elements(root)

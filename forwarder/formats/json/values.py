@@ -5,7 +5,8 @@ time. No number passes through a float on the way, so none is rounded unseen.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from itertools import repeat
 from typing import Any, TypeAlias
@@ -26,6 +27,7 @@ ABSENT = msgspec.Raw(b"null")
 _OBJECT = msgspec.json.Decoder(Members)
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 _ANY = msgspec.json.Decoder(msgspec.Raw)
+_INVALID = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
 def pointer_steps(pointer: str, *option: str | int) -> list[str]:
@@ -36,16 +38,34 @@ def pointer_steps(pointer: str, *option: str | int) -> list[str]:
 
 def decode_members(texts: Sequence[Any]) -> tuple[list[Members | None], dict[int, str]]:
     """The members of each object, and by position why the other texts are not objects."""
-    members: list[Members | None] = []
+    return _decode_each(_OBJECT, texts)
+
+
+def decode_raw(texts: Sequence[str]) -> tuple[list[msgspec.Raw | None], dict[int, str]]:
+    return _decode_each(_ANY, texts)
+
+
+def _decode_each(
+    decoder: msgspec.json.Decoder[Any], texts: Sequence[Any]
+) -> tuple[list[Any], dict[int, str]]:
+    decoded: list[Any] = []
     problems = {}
     remaining = iter(texts)
-    while len(members) < len(texts):
+    while len(decoded) < len(texts):
         try:
-            members.extend(map(_OBJECT.decode, remaining))
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
-            problems[len(members)] = _problem(texts[len(members)])
-            members.append(None)
-    return members, problems
+            decoded.extend(map(decoder.decode, remaining))
+        except _INVALID:
+            problems[len(decoded)] = _problem(texts[len(decoded)])
+            decoded.append(None)
+    return decoded, problems
+
+
+def count_whole(lines: Iterable[str]) -> int:
+    """How many lines, from the first on, are each one JSON value."""
+    whole: list[msgspec.Raw] = []
+    with suppress(*_INVALID):
+        whole.extend(map(_ANY.decode, lines))
+    return len(whole)
 
 
 def _problem(text: Any) -> str:

@@ -1,0 +1,53 @@
+"""Flat records through Arrow's JSON reader, for the blocks that it reads as `values` would."""
+
+import re
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json as arrow_json
+
+from forwarder.formats.timestamps import TimestampParser
+from forwarder.pages import Page
+
+_NOT_A_NUMBER = re.compile(r"[:,[]\s*-?(?:NaN|Inf)")
+
+
+def read_flat(
+    texts: Sequence[str],
+    keys: Sequence[str],
+    schema: pa.Schema,
+    timestamps: Sequence[TimestampParser | None],
+    allow_other_keys: bool,
+) -> Page | None:
+    """None unless every text is one object whose values already have their columns' types."""
+    block = "\n".join(texts)
+    # Arrow pays no heed to lines. No JSON value holds "}\n{", so each of these is between two records.
+    if block[:1] + block[-1:] != "{}" or block.count("}\n{") != len(texts) - 1:
+        return None
+    if ("NaN" in block or "Inf" in block) and _NOT_A_NUMBER.search(block):  # Arrow takes them.
+        return None
+    stored = pa.schema(
+        (key, pa.string() if parser else field.type)
+        for key, field, parser in zip(keys, schema, timestamps, strict=True)
+    )
+    try:
+        data = block.encode()
+        table = arrow_json.read_json(
+            pa.BufferReader(data),
+            arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            arrow_json.ParseOptions(stored, True, "ignore" if allow_other_keys else "error"),
+        )
+        table.validate(full=True)  # Half of a surrogate pair becomes invalid UTF-8.
+    except (UnicodeError, pa.ArrowException):
+        return None
+    if table.num_rows != len(texts):
+        return None
+    arrays = []
+    for column, parser in zip(table.columns, timestamps, strict=True):
+        given = column.combine_chunks()
+        arrays.append(parser.parse(given) if parser else given)
+        may_be_rounded = given.type == pa.float64() and pc.greater_equal(pc.abs(given), 2.0**53).true_count
+        if may_be_rounded or arrays[-1].null_count > given.null_count:
+            return None
+    return pa.RecordBatch.from_arrays(arrays, schema=schema)
