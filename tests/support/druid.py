@@ -126,7 +126,7 @@ class FakeDruid:
 
     def _status(self, id):
         if (task := self.tasks.get(id)) is None:
-            return 404, {"task": id, "status": None}
+            return 400 if self.old_errors else 404, f"Cannot find any task with id: [{id}]"
         task["polls"] += 1
         if task["state"] == "RUNNING" and task["polls"] > self.polls_to_finish:
             try:

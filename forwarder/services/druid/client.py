@@ -182,7 +182,11 @@ class Cluster:
 
     def _status(self, task_id: str, deadline: float) -> Json | None:
         response = self._request(self._overlord, deadline, "GET", f"{_task_path(task_id)}/status")
-        return None if response.status_code == 404 else dict(self._overlord.json(response)["status"])
+        # Older releases answer 400.
+        unknown = response.status_code == 400 and "Cannot find any task" in response.text
+        return (
+            None if unknown or response.status_code == 404 else dict(self._overlord.json(response)["status"])
+        )
 
     def _log_url(self, task_id: str) -> str:
         return f"{self._overlord.leader}{_task_path(task_id)}/log"

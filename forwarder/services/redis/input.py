@@ -77,10 +77,7 @@ class RedisInput(Input):
         with explained(self.options), connect(self.options) as client:
             remaining = _distinct_keys(client, self.options.key_prefix)
             while keys := list(islice(remaining, count)):
-                pipeline = client.pipeline(transaction=False)
-                for key in keys:
-                    (pipeline.get if self.options.encode == "json" else pipeline.hgetall)(key)
-                values = pipeline.execute(raise_on_error=False)
+                values = _fetch(client, keys, self.options.encode == "hash")
                 count = min(1 + len(keys) * _PAGE_BYTES // (1 + sum(map(_size, values))), _KEYS_A_CALL)
                 for key, value in zip(keys, values, strict=True):
                     if isinstance(value, Exception) and "WRONGTYPE" not in str(value):
@@ -140,6 +137,17 @@ def _distinct_keys(client: Any, prefix: str) -> Iterator[bytes]:
             for key in keys:
                 if seen.execute("INSERT OR IGNORE INTO keys VALUES (?)", [key]).rowcount:
                     yield key
+
+
+def _fetch(client: Any, keys: list[bytes], hashes: bool) -> list[Any]:
+    """Each key's value, or the error that reading it gave. MGET is quick, but gives None for any error."""
+    values = [None] * len(keys) if hashes else client.mget(keys)
+    pipeline = client.pipeline(transaction=False)
+    for key, value in zip(keys, values, strict=True):
+        if value is None:
+            (pipeline.hgetall if hashes else pipeline.get)(key)
+    others = iter(pipeline.execute(raise_on_error=False))
+    return [next(others) if value is None else value for value in values]
 
 
 def _size(value: Any) -> int:
