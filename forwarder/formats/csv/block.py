@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from forwarder.formats.csv.bulk import BulkReader, FieldTooLong, flags
-from forwarder.formats.csv.irregular import ArrowDialect, IrregularRecords, is_utf8
+from forwarder.formats.csv.irregular import ArrowDialect, IrregularRecords
 from forwarder.formats.csv.lines import LineBreaks, LineIndex
 from forwarder.formats.csv.options import CsvOptions
 from forwarder.formats.csv.tokenizer import Incomplete, Record, Tokenizer
@@ -128,14 +128,22 @@ class BlockReader:
             ]
 
     def _problem(self, fields: list[bytes | None]) -> str | None:
-        if not is_utf8(b",".join(filter(None, fields))):
+        try:
+            text = b" ".join(filter(None, fields)).decode()
+        except UnicodeDecodeError:
             return f"the text is not valid {self._options.charset}; set charset to the file's"
         if not fields or self._fits(len(fields)):
             return None
         counts = f"expected {self._width} fields, found {len(fields)}"
-        if len(fields) == 1:
-            return f"{counts}; is the delimiter {self._options.delimiter!r}?"
-        return f"too {'few' if len(fields) < self._width else 'many'} columns: {counts}"
+        if len(fields) > self._width:
+            hint = (
+                "" if any(fields[self._width :]) else "; allow_extra_columns drops the empty ones at the end"
+            )
+            return f"too many columns: {counts}{hint}"
+        for other in ",;\t|":
+            if other != self._options.delimiter and text.count(other) == self._width - 1:
+                return f"too few columns: {counts}; is the delimiter {other!r}?"
+        return f"too few columns: {counts}"
 
 
 def _joined(data: bytes, spans: list[tuple[int, int]]) -> bytes:

@@ -71,7 +71,7 @@ class IrregularRecords:
         self._last_quote = data.rfind(dialect.quote) if dialect.quote else -1
         signs = dialect.signs + (dialect.escape_signs if self._last_quote >= 0 else [])
         self._sign_at = {pattern: -1 for byte, pattern in signs if byte in data}
-        self._invalid_at = len(data) if is_utf8(data) else -1
+        self._invalid_at = len(data) if _is_utf8(data) else -1
 
     def next(self, start: int) -> int:
         """Where the first irregular record begins, from the record at `start` on; else the block's end."""
@@ -108,7 +108,7 @@ def _match_end(pattern: re.Pattern[bytes], data: bytes, start: int, limit: int) 
     return match.end()
 
 
-def is_utf8(data: bytes) -> bool:
+def _is_utf8(data: bytes) -> bool:
     if data.isascii():
         return True
     try:

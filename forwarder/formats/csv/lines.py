@@ -9,7 +9,7 @@ from typing import Any
 from forwarder.errors import DataError
 from forwarder.formats.csv.options import Newline
 
-BLOCK_SIZE = 3 << 20
+MAX_BLOCK_SIZE = 3 << 20
 MAX_RECORD_SIZE = 64 << 20
 _STRETCH = 16 << 10
 _PATTERNS = {None: rb"\r\n?|\n", "CRLF": rb"\r\n", "LF": rb"\n(?<!\r\n)", "CR": rb"\r(?!\n)"}
@@ -59,18 +59,18 @@ class Blocks:
         self._rest = b""
         self.ended = False
 
-    def next(self, unused: bytes = b"") -> bytes:
-        """What was left unused of the last block, and more lines. At the end, the last needs no break."""
+    def next(self, unused: bytes = b"", wanted: int = 256 << 10) -> bytes:
+        """What was left unused of the last block, and about `wanted` bytes of further lines."""
         buffer, size = self._buffer, len(unused) + len(self._rest)
         buffer[:size] = unused + self._rest
-        end = 0
+        wanted, end = min(wanted, MAX_BLOCK_SIZE), 0
         while not self.ended and end <= len(unused):
             if size == len(buffer):
                 raise DataError(
                     f"a record is longer than {MAX_RECORD_SIZE >> 20} MiB; "
                     "check the charset, the decoders and line_delimiter_recognized"
                 )
-            count = self._stream.readinto(memoryview(buffer)[size : size + max(BLOCK_SIZE, size)])
+            count = self._stream.readinto(memoryview(buffer)[size : size + max(wanted, size)])
             size += count
             self.ended = not count
             end = self._breaks.whole_lines(buffer, size)

@@ -1,7 +1,7 @@
 """The `csv` parser."""
 
-import codecs
 import io
+import math
 from collections.abc import Iterator
 from functools import cache
 from typing import Any, BinaryIO, cast
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from forwarder.contract import Task
 from forwarder.errors import DataError
 from forwarder.formats.charsets import as_utf8, codec_name, printable
+from forwarder.formats.csv import header
 from forwarder.formats.csv.block import Block, BlockReader
 from forwarder.formats.csv.bulk import flags
 from forwarder.formats.csv.columns import TypedColumn
@@ -21,18 +22,12 @@ from forwarder.formats.csv.tokenizer import Incomplete, Tokenizer
 from forwarder.formats.parser import OpenPart, Parser, Part
 from forwarder.pages import Page
 
+_PAGE_SIZE = 4 << 20
+_CELL_OVERHEAD = 6
+_MAX_ROWS = 100_000
 _BOUNDARY_SEARCH = 1 << 18
 _MAX_REACH = 16 << 20
-# How a file begins, the character sets in which that is in order, and what to do otherwise.
-_SIGNATURES = [
-    (codecs.BOM_UTF8, ("utf-8",), "it has a byte order mark, so set charset: UTF-8"),
-    (codecs.BOM_UTF16_LE, ("utf-16", "utf-32"), "it has a byte order mark, so set charset: UTF-16"),
-    (codecs.BOM_UTF16_BE, ("utf-16",), "it has a byte order mark, so set charset: UTF-16"),
-    (b"\x1f\x8b", (), "it is compressed, so set decoders: [{type: gzip}]"),
-    (b"\x28\xb5\x2f\xfd", (), "it is compressed, so set decoders: [{type: zstd}]"),
-    (b"BZh91AY&SY", (), "it is compressed, so set decoders: [{type: bzip2}]"),
-    (b"PK\x03\x04", (), "it is a zip archive or a spreadsheet, so unpack it or save it as CSV"),
-]
+_REPEATED_HEADER = "this is a header; if title lines precede it, raise skip_header_lines"
 
 
 class CsvParser(Parser):
@@ -49,54 +44,45 @@ class CsvParser(Parser):
         return pa.schema(column.field for column in self._columns)
 
     def read(self, part: Part, schema: pa.Schema, task: Task) -> Iterator[Page]:
+        options = self.options
         stream: Any = io.BufferedReader(cast(Any, part.stream))  # which can look ahead
-        if part.at_start:
-            self._check_signature(stream.peek(16))
-        blocks = Blocks(as_utf8(stream, self.options.charset), self._breaks)
+        blocks = Blocks(as_utf8(stream, options.charset), self._breaks)
         lines_before = cache(part.lines_before)
-        data, lines_read = blocks.next(), 0
         if part.at_start:
-            data, lines_read = self._after_header(blocks, data)[0], self.options.header_lines
+            header.check_signature(stream.peek(header.SIGNATURE_SIZE), options.charset)
+            _, names, data = header.read_header(blocks, self._breaks, options.header_lines)
+            header.check_order(self._tokenizer.record(names, 0, final=True).fields, options)
+        else:
+            data = blocks.next()
+        lines_read = options.header_lines if part.at_start else 0
         while data:
             block = self._reader.read(data, blocks.ended)
             page = self._convert(block, schema)
             for line, reason in sorted(block.problems.items()):
                 start = block.index.start_of(line)
                 end = self._tokenizer.record(data, start, blocks.ended).end
-                text = printable(data[start:end], self.options.charset)
+                text = printable(data[start:end], options.charset)
                 number = lines_before() + lines_read + line + 1
-                if self.options.stop_on_invalid_record:
+                if options.stop_on_invalid_record:
                     raise DataError(f"{part.path}:{number}: {reason}; the record is: {text[:1000]}")
                 task.reject_text(reason, text, part.path, number)
             lines_read += block.line_count
-            unused = block.unused
+            unused, wanted = block.unused, self._block_size(len(data), block.line_count)
             del block, data  # Not held while the page travels on.
             if page.num_rows:
                 yield page
-            data = blocks.next(unused)
+            data = blocks.next(unused, wanted)
 
-    def _check_signature(self, head: bytes) -> None:
-        """In columns of strings, such a file would be misread without a single reject."""
-        codec = codec_name(self.options.charset)
-        for signature, readers, cause in _SIGNATURES:
-            if head.startswith(signature) and not codec.startswith(readers):
-                raise DataError(f"this is not {self.options.charset} text; {cause}")
-
-    def _after_header(self, blocks: Blocks, data: bytes) -> tuple[bytes, int]:
-        """The first block that follows the header, given the file's first, and the header's size."""
-        position = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
-        size = 0
-        for _ in range(self.options.header_lines):
-            if position == len(data):
-                size, data, position = size + position, blocks.next(), 0
-            if not data:
-                break
-            position = self._breaks.line_end(data, position)[1]
-        return data[position:] or blocks.next(), size + position
+    def _block_size(self, size: int, line_count: int) -> int:
+        """The bytes that make a good page, judging by the last block. Short fields grow as columns."""
+        line_size = size / max(line_count, 1)
+        rows = min(_PAGE_SIZE / (line_size + _CELL_OVERHEAD * len(self._columns)), _MAX_ROWS)
+        return math.ceil(rows * line_size)
 
     def _convert(self, block: Block, schema: pa.Schema) -> Page:
         """The rows whose values all convert. The others join the block's problems."""
-        arrays, failures = [], dict[int, str]()
+        arrays = []
+        failures = dict.fromkeys(header.repeated_headers(block.columns, self.options), _REPEATED_HEADER)
         for column, text in zip(self._columns, block.columns, strict=True):
             arrays.append(values := column.convert(text))
             if values.null_count > text.null_count:
@@ -116,8 +102,8 @@ class CsvParser(Parser):
             return None
         if self.options.header_lines:
             file.seek(0)
-            blocks = Blocks(file, self._breaks)
-            offset = max(offset, self._after_header(blocks, blocks.next())[1])
+            skipped = header.read_header(Blocks(file, self._breaks), self._breaks, self.options.header_lines)
+            offset = max(offset, skipped.size)
         size = min(self._tokenizer.reach, _MAX_REACH) + _BOUNDARY_SEARCH
         file.seek(offset)
         data = file.read(size)

@@ -32,6 +32,7 @@ class Tokenizer:
         self._delimiter = options.delimiter.encode()
         self._quote = (options.quote or "").encode()
         self._comment = (options.comment_line_marker or "").encode()
+        self._needs_delimiter = len(options.columns) > 1 and not options.allow_optional_columns
         self._null = None if options.null_string is None else options.null_string.encode()
         escape = (options.escape or "").encode()
         self.reach = max(4, len(escape + self._quote), 2 * len(self._quote)) * options.max_quoted_size_limit
@@ -64,7 +65,10 @@ class Tokenizer:
         if end == start or (self._comment and data.startswith(self._comment, start)):
             return Record(end, following, [])
         if not self._quote or data.find(self._quote, start, end) < 0:
-            return Record(end, following, [self._unquoted(f) for f in data[start:end].split(self._delimiter)])
+            fields = data[start:end].split(self._delimiter)
+            if len(fields) == 1 and self._needs_delimiter and fields[0].isspace():
+                return Record(end, following, [])
+            return Record(end, following, [self._unquoted(field) for field in fields])
         return self._fields(data, start, (end, following), final)
 
     def certain_start(self, data: bytes, line: int, final: bool) -> int | None:

@@ -5,8 +5,10 @@ from datetime import UTC, datetime
 
 import pytest
 
+from forwarder.contract import Task
 from forwarder.errors import ConfigError, DataError
 from forwarder.formats.csv import lines
+from forwarder.formats.parser import Part
 from forwarder.pages import declared_format, is_json
 from tests.support.csv import csv_parser, parse
 
@@ -38,13 +40,14 @@ STRAYS = {"quotes_in_quoted_fields": "ACCEPT_STRAY_QUOTES_ASSUMING_NO_DELIMITERS
         ('#"\na,"b\n#c"\n', {"comment_line_marker": "#"}, [("a", "b\n#c")]),
         ("a\nb,c\n", {"allow_optional_columns": True}, [("a", None), ("b", "c")]),
         ('a,b,"c\nc"\nd,e\n', {"allow_extra_columns": True}, [("a", "b"), ("d", "e")]),
-        ('"title\n\nx,y\na,b\n', {"skip_header_lines": 3}, [("a", "b")]),
-        ("x,y\na,b\n", {"header_line": True}, [("a", "b")]),
+        ('"title\n\nx,y\nc,d\n', {"skip_header_lines": 3}, [("c", "d")]),
+        ("x,y\nc,d\n", {"header_line": True}, [("c", "d")]),
         ("x,y\n", {"skip_header_lines": 5}, []),
         ("a\nb,c\rd\r\n", {"line_delimiter_recognized": "CRLF"}, [("a\nb", "c\rd")]),
         ("a\r\nb,c\rd\n", {"line_delimiter_recognized": "LF"}, [("a\r\nb", "c\rd")]),
         ("a\r\nb,c\nd\r", {"line_delimiter_recognized": "CR"}, [("a\r\nb", "c\nd")]),
         ('"ééé",abcd\n', {"max_quoted_size_limit": 3}, [("ééé", "abcd")]),
+        ("a,b\n \t\n", {}, [("a", "b")]),
         ("", {}, []),
     ],
 )
@@ -73,7 +76,8 @@ def test_types():
         ("a,b", "skip_header_lines"),
         ("1.5,b", "check the type"),
         ('oops,"b\nb"', "is not a long"),
-        ("1;b", "is the delimiter ','?"),
+        ("1;b", "too few columns: expected 2 fields, found 1; is the delimiter ';'?"),
+        ("1,b,", "allow_extra_columns"),
         ('1,"b\nb",c', "too many columns: expected 2 fields, found 3"),
         ('1,"a"b"', "text follows the closing quote of field 2"),
         ('1,"open', "the quote that opens field 2 is not properly closed"),
@@ -147,6 +151,18 @@ def test_a_file_that_is_plainly_something_else_is_refused(data, charset, message
         parse(csv_parser("string", charset=charset), data)
 
 
+def test_a_header_in_another_order_is_refused():
+    parser = csv_parser("string", "string", skip_header_lines=2)
+    with pytest.raises(DataError, match=r"another order \(B, a\)"):
+        parse(parser, 'title\nB,"a"\n1,2\n')
+    assert parse(parser, "title\nb,other\n1,2\n") == ([("1", "2")], [])
+
+
+def test_a_header_is_not_taken_for_a_row_of_strings():
+    rows, [reject] = parse(csv_parser("string", "string", skip_header_lines=1), "title\na,b\na,2\n")
+    assert (rows, reject[:2]) == ([("a", "2")], (2, "a,b")) and "skip_header_lines" in reject[2]
+
+
 def test_numbers_as_people_write_them():
     parser = csv_parser("long", "double", delimiter=";", decimal_mark=",", thousands_separator=".")
     rows, rejects = parse(parser, "1.234;-1.234.567,5\n12;0,25\n1.23;1\n1;1.5\n1;0.125\n")
@@ -198,3 +214,11 @@ def test_a_file_is_not_split_where_quoting_leaves_doubt():
 def test_bad_options(options, message):
     with pytest.raises(ConfigError, match=message):
         csv_parser("timestamp", **options)
+
+
+@pytest.mark.parametrize("line", [b"1,2,3,4,5,6,7,8\n", b"1,2,3,4,5,6,7," + b"0" * 120 + b"8\n"])
+def test_pages_are_a_few_mebibytes_whatever_the_rows(line):
+    parser = csv_parser(*["long"] * 7, "string")
+    part = Part("in.csv", io.BytesIO(line * 150_000))
+    sizes = [page.nbytes for page in parser.read(part, parser.schema(None), Task(0, 0, print))]
+    assert len(sizes) > 2 and all(2 << 20 < size < 4.1 * 2**20 for size in sizes[1:-1])

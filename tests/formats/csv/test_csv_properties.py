@@ -79,7 +79,7 @@ def test_blocks_do_not_change_the_result(monkeypatch):
         parser, data = messy_file(seed)
         whole = parse(parser, data)
         with monkeypatch.context() as patch:
-            patch.setattr(lines, "BLOCK_SIZE", 1 + seed * 7 % 200)
+            patch.setattr(lines, "MAX_BLOCK_SIZE", 1 + seed * 7 % 200)
             patch.setattr(lines, "_STRETCH", 1 + seed % 30)
             assert parse(parser, data) == whole, seed
 
@@ -97,9 +97,12 @@ def test_tasks_do_not_change_the_result():
 
 def test_only_irregular_records_take_the_slow_path(monkeypatch):
     starts, record = [], Tokenizer.record
-    monkeypatch.setattr(
-        Tokenizer, "record", lambda self, data, *at: starts.append(at[0]) or record(self, data, *at)
-    )
+
+    def watched(self, data, start, final):
+        starts.extend([start] if data else [])
+        return record(self, data, start, final)
+
+    monkeypatch.setattr(Tokenizer, "record", watched)
     regular = '1,"a,b"\n2,"say ""c"""\r\n3,"two\nlines"\n4,C:\\temp\n5,é\n' * 50
     rows, rejects = parse(csv_parser("long", "string"), regular + '6,5" disk\n' + regular)
     assert (len(rows), rejects, starts) == (501, [], [len(regular.encode())])

@@ -1,0 +1,76 @@
+"""The start of a file, and the signs there that it is not what the config describes.
+
+In columns of strings, such files would otherwise be misread without a single reject.
+"""
+
+import codecs
+from functools import reduce
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from forwarder.errors import DataError
+from forwarder.formats.charsets import codec_name
+from forwarder.formats.csv.lines import Blocks, LineBreaks
+from forwarder.formats.csv.options import CsvOptions
+
+SIGNATURE_SIZE = 16
+# How a file begins, the character sets in which that is in order, and what to do otherwise.
+_SIGNATURES = [
+    (codecs.BOM_UTF8, ("utf-8",), "it has a byte order mark, so set charset: UTF-8"),
+    (codecs.BOM_UTF16_LE, ("utf-16", "utf-32"), "it has a byte order mark, so set charset: UTF-16"),
+    (codecs.BOM_UTF16_BE, ("utf-16",), "it has a byte order mark, so set charset: UTF-16"),
+    (b"\x1f\x8b", (), "it is compressed, so set decoders: [{type: gzip}]"),
+    (b"\x28\xb5\x2f\xfd", (), "it is compressed, so set decoders: [{type: zstd}]"),
+    (b"BZh91AY&SY", (), "it is compressed, so set decoders: [{type: bzip2}]"),
+    (b"PK\x03\x04", (), "it is a zip archive or a spreadsheet, so unpack it or save it as CSV"),
+]
+
+
+class Header(NamedTuple):
+    size: int
+    last_line: bytes
+    following: bytes
+    """The first block of records."""
+
+
+def read_header(blocks: Blocks, breaks: LineBreaks, line_count: int) -> Header:
+    data = blocks.next()
+    position = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
+    size, line = 0, b""
+    for _ in range(line_count):
+        if position == len(data):
+            size, data, position = size + position, blocks.next(), 0
+        if not data:
+            break
+        end, following = breaks.line_end(data, position)
+        line, position = data[position:end], following
+    return Header(size + position, line, data[position:] or blocks.next())
+
+
+def check_signature(head: bytes, charset: str) -> None:
+    for signature, readers, cause in _SIGNATURES:
+        if head.startswith(signature) and not codec_name(charset).startswith(readers):
+            raise DataError(f"this is not {charset} text; {cause}")
+
+
+def check_order(fields: list[bytes | None], options: CsvOptions) -> None:
+    """Fail if the header has all the declared names, but not where they are declared."""
+    found = [(field or b"").decode(errors="replace").strip() for field in fields]
+    header = [name.casefold() for name in found]
+    declared = [column.name.casefold() for column in options.columns]
+    if set(declared) <= set(header) and header[: len(declared)] != declared:
+        raise DataError(
+            f"the header has the columns in another order ({', '.join(found)}); "
+            "they are matched by position, so declare them in the file's order"
+        )
+
+
+def repeated_headers(columns: list[pa.Array], options: CsvOptions) -> list[int]:
+    """The rows that hold the columns' names. Beside a column of another type, they fail to convert anyway."""
+    if not options.header_lines or len(columns) < 2 or any(c.type != "string" for c in options.columns):
+        return []
+    same = (pc.equal(text, column.name) for text, column in zip(columns, options.columns, strict=True))
+    first = next(same)
+    return list(pc.indices_nonzero(reduce(pc.and_, same, first)).to_pylist()) if first.true_count else []
