@@ -16,10 +16,11 @@ from forwarder.guess.times import date_order, looks_like_time, parse_times, time
 
 _BOOLEANS = [("true", "false"), ("yes", "no"), ("on", "off"), ("t", "f"), ("y", "n")]
 _DRESSED_NUMBER = re.compile(r"[-\u2212($€£¥₩ ]{0,3}\d[\d.,\uff0e]*[-)%€ ]{0,2}")
+_NANOSECONDS = re.compile(r"[.,]\d{6}0*[1-9]")
 _SEPARATORS = [",", ".", "'", "\u00a0", "\u202f", " "]
 
 
-@dataclass
+@dataclass(eq=False)
 class TextColumn:
     name: str
     lines: dict[str, int]
@@ -60,11 +61,12 @@ def guess_marks(columns: Sequence[TextColumn], dialect: CsvOptions, findings: Fi
     numeric = [
         column
         for column in columns
-        if column.values and all(looks_like_number(value.replace(" ", "")) for value in column.values)
+        if all(looks_like_number(value.replace(" ", "")) for value in column.values)
+        and not all(value.lstrip("-").isdigit() for value in column.values)
     ]
 
-    def readable(marks: Marks) -> list[TextColumn]:
-        return [column for column in numeric if number_type(column.values, marks)]
+    def readable(marks: Marks) -> set[TextColumn]:
+        return {column for column in numeric if number_type(column.values, marks)}
 
     def best_with(decimal: str) -> Marks:
         separators = [dialect.thousands_separator] if "thousands_separator" in given else [None, *_SEPARATORS]
@@ -73,14 +75,10 @@ def guess_marks(columns: Sequence[TextColumn], dialect: CsvOptions, findings: Fi
 
     if "decimal_mark" in given or dialect.thousands_separator == ",":
         return best_with(dialect.decimal_mark)
-    numeric = [column for column in numeric if not "".join(column.values).replace("-", "").isdigit()]
     point, comma = best_with("."), best_with(",")
     by_point, by_comma = readable(point), readable(comma)
-    both = [column for column in by_point if column in by_comma and _has_mark("".join(column.values))]
-    only_point, only_comma = (
-        [column for column in one if column not in other]
-        for one, other in ((by_point, by_comma), (by_comma, by_point))
-    )
+    only_point, only_comma, either = by_point - by_comma, by_comma - by_point, by_point & by_comma
+    both = [column for column in numeric if column in either and _has_mark("".join(column.values))]
     if only_comma and not only_point:
         return comma
     # Where commas are decimal marks, files are not split by commas. Then only "1,234" is in doubt.
@@ -142,6 +140,8 @@ def _time_type(column: TextColumn, given: str, orders: set[str], findings: Findi
         findings.remarks.append(
             f"{column.example(invalid.__contains__)} has a time that does not exist; such rows are rejected"
         )
+    if "%N" in formats[0] and any(map(_NANOSECONDS.search, column.values)):
+        findings.remarks.append(f"{column.example(_NANOSECONDS.search)} is cut to microseconds")
     return {"type": "timestamp", "format": formats[0]}
 
 

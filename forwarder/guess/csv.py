@@ -36,7 +36,13 @@ def guess_csv(text: str, whole: bool, seed: Json, findings: Findings, all_string
     if may_trim(given) and any(cell != cell.strip(" ") for row in rows for cell in row.cells):
         trimming, found_trimmed = dialect.model_copy(update={"trim_if_not_quoted": True}), Findings()
         trimmed = _options(list(read_rows(text, trimming, whole)) or rows, trimming, seed, found_trimmed)
-        if trimmed["columns"] != options["columns"] or len(found_trimmed.doubts) > len(found.doubts):
+        later_cells = [cell for row in rows for cell in row.cells[1:] if cell]
+        spaced = later_cells and all(cell[0] == " " for cell in later_cells)
+        if (
+            spaced
+            or trimmed["columns"] != options["columns"]
+            or len(found_trimmed.doubts) > len(found.doubts)
+        ):
             options, found = trimmed, found_trimmed
     if all_strings:
         options["columns"] = [{"name": column["name"], "type": "string"} for column in options["columns"]]
@@ -77,6 +83,8 @@ def _options(rows: list[Row], dialect: CsvOptions, seed: Json, findings: Finding
     null = dialect.null_string if "null_string" in seed else _null_string(data)
     names = [name.strip() or f"c{at}" for at, name in enumerate(layout.header or [""] * layout.width)]
     columns = _text_columns(names, data, null)
+    if len(columns) > 1 and not columns[-1].values and names[-1] == f"c{len(names) - 1}":
+        findings.remarks.append(f"the lines end in a delimiter, which makes the empty column '{names[-1]}'")
     marks = guess_marks(columns, dialect, findings)
     typed = guess_columns(columns, seed, marks, findings)
     not_text = {at for at, column in enumerate(typed) if column["type"] != "string"}

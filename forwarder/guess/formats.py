@@ -121,8 +121,9 @@ def _check_headers(files: Sequence[SampleFile], decoders: list[Json], options: J
     expected = header_of(sample.text(charset), options)
     if len(expected) != len(options["columns"]):
         return
+    size = _HEADER_SIZE + 4 * len(",".join(expected))
     for file in files:
-        text = "" if file.path == sample.path else read_sample(file, decoders, _HEADER_SIZE).text(charset)
+        text = "" if file.path == sample.path else read_sample(file, decoders, size).text(charset)
         if text.strip() and (found := header_of(text, options)) != expected[: len(found) or None]:
             raise ConfigError(
                 f"{file.path} has {shown(','.join(found))} where {sample.path} has the header "

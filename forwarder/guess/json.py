@@ -9,12 +9,16 @@ import msgspec
 from forwarder.contract import Json
 from forwarder.errors import DataError
 from forwarder.formats.json.documents import Documents
-from forwarder.formats.json.values import decode_members
+from forwarder.formats.json.values import Members, decode_members, pointer_steps, values_at
 from forwarder.guess.columns import TextColumn, guess_times
 from forwarder.guess.findings import Findings
 from forwarder.guess.numbers import fits_double
 
 _MAX_COLUMNS = 1000
+_ROOT_HINT = (
+    "if the records are in an array within it, set `flatten_json_array: true` and `root`, "
+    "such as /data, under `parser`"
+)
 
 
 def looks_like_json(text: str) -> bool:
@@ -26,24 +30,29 @@ def guess_json(text: str, whole: bool, seed: Json, findings: Findings) -> Json:
     """Empty if the sample holds no JSON objects."""
     if not text.lstrip().startswith(("{", "[")) and not looks_like_json(text) and "type" not in seed:
         return {}
+    root = pointer_steps(str(seed.get("root") or ""), "parser", "root")
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    records = _objects(lines)
+    records = [] if seed.get("flatten_json_array") else _objects(lines, root)
     options: Json = {"type": "jsonl"}
     if len(records) * 2 <= len(lines) and seed.get("type") != "jsonl":
-        options = {"type": "json"} | ({"flatten_json_array": True} if text.lstrip().startswith("[") else {})
-        reader = Documents(io.StringIO(text), "")
-        found = []
+        flatten = seed.get("flatten_json_array", not root and text.lstrip().startswith("["))
+        options = {"type": "json"} | ({"flatten_json_array": True} if flatten else {})
+        reader, found = Documents(io.StringIO(text), ""), []
         with suppress(DataError):  # The sample may end inside a record.
-            for line, document, _ in reader.elements([]) if len(options) > 1 else reader.documents():
+            for line, document, _ in reader.elements(root) if flatten else reader.documents():
                 found.append((line, document))
-        records = _objects(found)
-        if not records and text.lstrip()[1:].lstrip().startswith(('"', "{", "]")) and not whole:
-            findings.remarks.append("the first JSON document is larger than the sample; see `root`")
+        records = _objects(found, [] if flatten else root)
+        if not records and not whole and not found and looks_like_json(text):
+            findings.doubts.append(
+                f"the first JSON document is malformed or larger than the sample; {_ROOT_HINT}"
+            )
             return options
-        if not records and "".join(text.split()) == "[]":
+        if "".join(text.split()) == "[]":
             return options
     if not records:
         return {}
+    if len(records) == 1 and any(re.match(rb"\[\s*\{", raw) for raw in records[0][1].values()):
+        findings.remarks.append(f"the whole file is read as one row; {_ROOT_HINT}")
 
     members: dict[str, dict[str, int]] = {}
     for line, record in records:
@@ -60,8 +69,8 @@ def guess_json(text: str, whole: bool, seed: Json, findings: Findings) -> Json:
     return options | {"allow_extra_columns": False, "columns": columns}
 
 
-def _objects(documents: list[tuple[int, str]]) -> list[tuple[int, dict[str, msgspec.Raw]]]:
-    members, _ = decode_members([text for _, text in documents])
+def _objects(documents: list[tuple[int, str]], root: list[str]) -> list[tuple[int, Members]]:
+    members, _ = decode_members(values_at([text for _, text in documents], root)[0])
     return [(line, found) for (line, _), found in zip(documents, members, strict=True) if found is not None]
 
 

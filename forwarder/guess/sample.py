@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -82,11 +82,11 @@ def unwrap(
 
 
 def guess_charset(sample: Sample, findings: Findings) -> str:
-    try:
-        if "\0" not in codecs.getincrementaldecoder("utf-8")().decode(sample.data, sample.whole)[:64]:
+    start = sample.data[:256]
+    if start.count(0) * 4 < len(start):  # ASCII saved as UTF-16 is valid UTF-8 too, full of NULs.
+        with suppress(UnicodeDecodeError):
+            codecs.getincrementaldecoder("utf-8")().decode(sample.data, sample.whole)
             return "UTF-8"
-    except UnicodeDecodeError:
-        pass
     import chardet
 
     found = chardet.detect(sample.data, prefer_superset=True)

@@ -16,6 +16,7 @@ from tests.support.formats import format_table
         ('a"\n\0é', pa.string(), '"a\\"\\n\\u0000é"'),
         (2**64 - 1, pa.uint64(), "18446744073709551615"),
         (Decimal("1234567890123456789012345678.0123456789"), pa.decimal128(38, 10), None),
+        (Decimal("1E-10"), pa.decimal128(38, 10), "0.0000000001"),
         (float("nan"), pa.float64(), "null"),
         (0.1, pa.float64(), "0.1"),
         (b"\xff\0", pa.binary(), '"/wA="'),

@@ -1,5 +1,6 @@
 import bz2
 import gzip
+import json
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -167,6 +168,10 @@ def test_the_decimal_mark(text, with_point, with_comma):
         ("Ann,a@b.c\nBob,d@e.f\n", [{"c0": "Ann", "c1": "a@b.c"}, {"c0": "Bob", "c1": "d@e.f"}]),
         ("1,,\n2,b,c\n", [{"c0": 1, "c1": None, "c2": None}, {"c0": 2, "c1": "b", "c2": "c"}]),
         ('"a","b"\n"","x"\n"1","y"\n', [{"a": None, "b": "x"}, {"a": 1, "b": "y"}]),
+        ("name, city\nAnn, Oslo\n", [{"name": "Ann", "city": "Oslo"}]),
+        ("id,name\n1,a\0\n", [{"id": 1, "name": "a\0"}]),
+        ("# made 2024-01-31\namount\n5\n", [{"amount": 5}]),
+        ("id\n5\n".encode("utf-16-le"), [{"id": 5}]),
         (",n\n0,5\n", [{"c0": 0, "n": 5}]),
         ("1,5;2,5\n3,5;4,5\n", [{"c0": 1.5, "c1": 2.5}, {"c0": 3.5, "c1": 4.5}]),
         ("tag,n\n#1,5\nb,6\n", [{"tag": "#1", "n": 5}, {"tag": "b", "n": 6}]),
@@ -194,6 +199,11 @@ def test_short_first_rows_are_not_dropped_as_titles():
         rows("1,a\n2,b,c\n3,d,e\n")
 
 
+def test_a_padded_title_is_not_taken_for_data():
+    with pytest.raises(ConfigError, match="skip_header_lines: 2"):
+        rows("Sales report,,\n,,\n1,a,2.5\n2,b,3.5\n")
+
+
 def test_several_files():
     files = [sample_file("", "a"), sample_file("x,y\n1,2\n", "b"), sample_file("\ufeffx,y\r\n", "c")]
     assert guess_for_run(files, [], None).sample.path == "b"
@@ -201,6 +211,15 @@ def test_several_files():
     for other in ("y,x\n2,1\n", "3,4\n"):
         with pytest.raises(ConfigError, match="d has .* where b has the header 'x,y'"):
             guess_for_run([*files, sample_file(other, "d")], [], None)
+
+
+def test_records_inside_a_json_document():
+    record = {"id": 1, "text": "x" * 1000}
+    text = json.dumps({"data": [record] * 300})
+    with pytest.raises(ConfigError, match="larger than the sample.*`root`"):
+        rows(text)
+    assert rows(text, root="/data", flatten_json_array=True) == [record] * 300
+    assert rows('{"a": {"id": 1}}\n{"a": {"id": 2}}\n', root="/a") == [{"id": 1}, {"id": 2}]
 
 
 def test_json_keeps_big_integers_mixed_values_and_later_keys():
@@ -236,6 +255,9 @@ def test_what_cannot_be_read_is_named(data, message):
         ("id,n\n1,2\n2,3\n3,4\n4,5\nid,n\n", "line 6 repeats the header"),
         ("id,n\n1,2\n2,3\n4\n", "allow_optional_columns"),
         ("id,n\n1,$2.50\n", "'n' (line 2: '$2.50') stays a string"),
+        ("id,n,\n1,2,\n", "empty column 'c2'"),
+        ("at\n2024-01-31 10:00:00.123456789\n", "cut to microseconds"),
+        ('{"data": [{"id": 1}]}', "flatten_json_array"),
         ("id,n\n1,007\n", "would not keep its digits"),
         ("id,n\n1,NULL\n2,\n3,4\n", "it has empty cells"),
         ("id,day\n1,2024-02-29\n2,2023-02-29\n", "(line 3: '2023-02-29') has a time that does not exist"),

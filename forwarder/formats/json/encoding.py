@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
+from forwarder.formats.text import to_text
 from forwarder.formats.timestamps import TimestampFormatter
 from forwarder.pages import Page, is_json
 
@@ -62,7 +63,7 @@ def _prepare(
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
     if is_json(field) or pa.types.is_decimal(values.type):
-        return pl.Series(values.cast(pa.string())), True
+        return pl.Series(to_text(values)), True
     if _is_binary(values.type):
         return pl.Series(values.cast(pa.binary())).bin.encode("base64"), False
     if _polars_encodes(values.type):

@@ -24,10 +24,10 @@ from forwarder.formats.json.values import (
     Records,
     convert,
     decode_members,
-    decode_raw,
     expectation,
     json_texts,
     pointer_steps,
+    values_at,
 )
 from forwarder.formats.parser import OpenPart, Parser, Part
 from forwarder.pages import Page, column
@@ -104,9 +104,7 @@ class _JsonParser(Parser):
             members, problems = decode_members(batch.texts)
             batch.problems = problems | batch.problems
             return batch.texts, members
-        documents, problems = decode_raw(batch.texts)
-        # Wrapped, because a root may begin with a position in an array.
-        records = Records([{"": raw} if raw else {} for raw in documents]).pick(["", *self._root])
+        records, problems = values_at(batch.texts, self._root)
         members, others = decode_members(records)
         missing = {at: "the document has nothing at `root`" for at in others if records[at] is ABSENT}
         batch.problems = others | missing | problems | batch.problems

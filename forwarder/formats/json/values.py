@@ -41,8 +41,11 @@ def decode_members(texts: Sequence[Any]) -> tuple[list[Members | None], dict[int
     return _decode_each(_OBJECT, texts)
 
 
-def decode_raw(texts: Sequence[str]) -> tuple[list[msgspec.Raw | None], dict[int, str]]:
-    return _decode_each(_ANY, texts)
+def values_at(texts: Sequence[str], steps: Sequence[str]) -> tuple[list[msgspec.Raw], dict[int, str]]:
+    """What each document holds at a pointer, or `ABSENT`; and by position why the others are no JSON."""
+    documents, problems = _decode_each(_ANY, texts)
+    # Wrapped, because a pointer may begin with a position in an array.
+    return Records([{"": raw} if raw else {} for raw in documents]).pick(["", *steps]), problems
 
 
 def _decode_each(
