@@ -51,7 +51,7 @@ def guess_formats(
     """Complete these sections from the first file that is not empty. What they already say stands."""
     for file in files:
         found, sample = unwrap(file, decoders, sample_size, guessers)
-        if sample.data.strip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"):
+        if not sample.whole or sample.data.strip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"):
             guess = Guess(found, None, sample)
             guess.parser = _with_seed(
                 _guess_parser(sample, parser or {}, guessers, guess.findings), parser or {}
@@ -82,7 +82,7 @@ def _guess_parser(sample: Sample, seed: Json, guessers: Collection[str], finding
             )
             return options
         return options | guess_csv(text, sample.whole, seed, findings, "csv_all_strings" in guessers)
-    findings.doubts.append("no columns could be found; set `type` and `columns` under `parser`")
+    findings.doubts.append("no columns were found at its start; set `type` and `columns` under `parser`")
     return options
 
 

@@ -40,6 +40,8 @@ def is_header(first: Sequence[str], rest: Sequence[Sequence[str]]) -> bool | Non
         return None
     if any(not _is_value(cell) and _mostly_values(values) for cell, values in present):
         return None if values_on_top or "\\N" in first else True
+    if any(_is_value(cell) and _tops_numbers(cell, values) for cell, values in present):
+        return None
     if values_on_top or "\\N" in first or not present:
         return False
     if not all(_NAME.fullmatch(cell) and not _is_code(cell) for cell, _ in present):
@@ -63,6 +65,11 @@ def _is_value(cell: str) -> bool:
 
 def _mostly_values(values: Sequence[str]) -> bool:
     return bool(values) and sum(map(_is_value, values)) * 5 >= len(values) * 4
+
+
+def _tops_numbers(cell: str, values: Sequence[str]) -> bool:
+    """Such as a date above amounts."""
+    return bool(values) and not looks_like_number(cell) and all(map(looks_like_number, values))
 
 
 def _are_periods(cells: Sequence[str]) -> bool:

@@ -184,7 +184,14 @@ def test_no_row_is_lost_or_invented(text, expected):
 
 
 @pytest.mark.parametrize(
-    "text", ["Ann,Oslo\nBob,Rome\n", "Al,x\nChristopher,y\n", "oops,5\n1,6\n", "land,2023,2024\nFiji,5,6\n"]
+    "text",
+    [
+        "Ann,Oslo\nBob,Rome\n",
+        "Al,x\nChristopher,y\n",
+        "oops,5\n1,6\n",
+        "land,2023,2024\nFiji,5,6\n",
+        "land,2024-01-31\nFiji,5\n",
+    ],
 )
 def test_a_first_row_that_could_be_either(text):
     with pytest.raises(ConfigError, match="line 1 .* may be a header or data.*skip_header_lines"):
@@ -235,6 +242,7 @@ def test_json_keeps_big_integers_mixed_values_and_later_keys():
 @pytest.mark.parametrize(
     ("data", "message"),
     [
+        pytest.param("\n" * SAMPLE_SIZE + "id\n1\n", "no columns were found", id="blank start"),
         (b"PK\x03\x04....", "Excel"),
         (bytes(range(256)) * 4, "not text"),
         ('{"a": 1,}\n', "looks like JSON"),
