@@ -159,7 +159,7 @@ class Connection(ABC):
     # Writing
 
     @abstractmethod
-    def describe(self, name: str) -> Table | None: ...
+    def describe(self, name: str, *, staging: bool = False) -> Table | None: ...
 
     @abstractmethod
     def exists(self, name: str, *, staging: bool = False) -> bool: ...
@@ -178,6 +178,9 @@ class Connection(ABC):
     def create_staging(self, table: str, columns: str, key: str) -> None:
         """`key` lists the columns that identify a row, for dialects that want a primary key."""
         self.create_table(table, f"({columns})")
+
+    def change_type(self, table: str, column: Column) -> None:
+        self.execute(f"ALTER TABLE {table} MODIFY {self.quote(column.name)} {column.type}")
 
     def drop_table(self, table: str) -> None:
         self.execute(f"DROP TABLE IF EXISTS {table}")

@@ -118,6 +118,14 @@ class Load:
         """The staging table's columns. With the target's types, a bad value fails as it is written."""
         return ", ".join(f"{db.quote(column.name)} {column.type}" for column in self.staging_columns)
 
+    def follow_types(self, db: Connection, staging: str) -> None:
+        """Repeat in the staging table what was done to the target since, such as widening it to resume."""
+        staged = db.describe(staging, staging=True)
+        types = {column.name: column.type for column in staged.columns} if staged else {}
+        for column in self.columns:
+            if types.get(column.name, column.type) != column.type:
+                db.change_type(db.qualified(staging, staging=True), column)
+
     def move(self, db: Connection, rows: Rows) -> None:
         if self.merges:
             self.merge(db, rows)

@@ -122,7 +122,9 @@ class DatabaseOutput(Output):
             self.exactly_once = False
         db.check_script(options.before_load, names_exist=True)
         db.check_script(options.after_load, names_exist=not (self._replaces or options.before_load))
-        if self._has_staging:
+        if db.exists(names.staging, staging=True):
+            load.follow_types(db, names.staging)
+        elif self._has_staging:
             db.create_staging(staging, load.definition(db), db.quote_all([ATTEMPT, POSITION]))
         if not self._direct:
             with db.transaction(commit=False):  # With no rows, this checks privileges and `merge_rule`.
@@ -166,6 +168,10 @@ class DatabaseOutput(Output):
             raise broken if self._direct else AttemptLost(str(broken)) from None
 
     def _write_page(self, db: Connection, txn: Transaction, page: Page, attempt: int, position: int) -> None:
+        if self._direct:  # The table may be altered between pages.
+            self._loads.pop(txn.key, None)
+        elif txn.key not in self._loads:
+            self._load(db, txn).follow_types(db, Names.of(txn).staging)
         load, count = self._load(db, txn), page.num_rows
         values = [convert(column) for convert, column in zip(load.converters, page.columns, strict=True)]
         checks.check_nulls(load, values)
@@ -269,6 +275,10 @@ class DatabaseOutput(Output):
     def _drop_tables(self, db: Connection, names: Names) -> None:
         db.drop_table(db.qualified(names.staging, staging=True))
         if self._replaces:
+            old = db.describe(names.old)
+            if old and old.columns[0].name != ATTEMPT and not db.find_table(self.options.table):
+                # A commit was given up between two renames, so this is the only copy.
+                db.rename_tables((db.qualified(names.old), self.options.table))
             db.drop_table(db.qualified(names.new))
             db.drop_table(db.qualified(names.old))
 

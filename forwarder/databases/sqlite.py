@@ -18,8 +18,8 @@ from forwarder.databases.input import DatabaseInput
 from forwarder.databases.load import Load
 from forwarder.databases.options import InputOptions, OutputOptions
 from forwarder.databases.output import DatabaseOutput
+from forwarder.databases.values import as_text
 from forwarder.errors import DataError, ForwarderError
-from forwarder.formats.text import to_text
 
 
 class _SQLiteOptions(Options):
@@ -136,7 +136,7 @@ class SQLite(Connection):
         as_text = ([repr(value) if type(value) in (int, float) else value for value in row] for row in cursor)
         yield from fetch_pieces(as_text, [column.kind == "binary" for column in columns], rows)
 
-    def describe(self, name: str) -> Table | None:
+    def describe(self, name: str, *, staging: bool = False) -> Table | None:
         columns = self.execute('SELECT name, type, "notnull", dflt_value, pk FROM pragma_table_info(?)', name)
         if not columns:
             return None
@@ -163,6 +163,11 @@ class SQLite(Connection):
     def decimal_type(self, digits: tuple[int, int] | None) -> str:
         return "DECIMAL_TEXT({},{})".format(*digits) if digits else "DECIMAL_TEXT"
 
+    def change_type(self, table: str, column: Column) -> None:
+        raise ForwarderError(
+            f"{self.server(self.options)}: the type of column '{column.name}' changed after rows were staged"
+        )
+
     def append(self, table: str, columns: Sequence[Column], values: Sequence[pa.Array]) -> None:
         names, marks = self.quote_all(column.name for column in columns), ", ".join("?" * len(columns))
         rows = zip(
@@ -172,11 +177,13 @@ class SQLite(Connection):
 
     def _bindable(self, column: Column, values: pa.Array) -> pa.Array:
         """SQLite stores whatever it is given, so what it would store as something else is refused here."""
+        if pa.types.is_temporal(values.type):
+            return as_text(values)
         refused = None
         if pa.types.is_floating(values.type) and pc.any(pc.is_nan(values)).as_py():
             refused = "NaN, which would be stored as null"
         elif pa.types.is_decimal(values.type) or pa.types.is_uint64(values.type):
-            values = to_text(values)
+            values = as_text(values)
             if column.kind != "float" and not re.search("(?i)^$|CHAR|CLOB|TEXT|BLOB", column.type):
                 long = values.filter(pc.greater(pc.binary_length(values), 15)).to_pylist()
                 if inexact := next((text for text in long if not _stored_exactly(text)), None):

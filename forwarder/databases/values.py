@@ -8,13 +8,12 @@ from forwarder.databases.connection import Connection
 from forwarder.databases.options import OutputColumn
 from forwarder.formats.arrays import floor_divide, text_bytes
 from forwarder.formats.text import to_text
-from forwarder.formats.timestamps import TimestampFormatter
+from forwarder.formats.timestamps import TimestampFormatter, zones
 from forwarder.pages import is_json
 
 _TIME_FORMATS: dict[Kind, str] = {
     "date": "%Y-%m-%d",
     "time": "%H:%M:%S.%6N",
-    "datetime": "%Y-%m-%d %H:%M:%S.%6N",
 }
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
@@ -43,7 +42,7 @@ def created_type(db: Connection, field: pa.Field) -> str:
 
 
 class Converter:
-    """Turns a page's column into numbers, bytes or text that a column of some kind takes.
+    """Turns a page's column into numbers, bytes, text, dates or zoneless times that a column takes.
 
     Text that is meant for another type is left for the server to parse.
     """
@@ -52,11 +51,11 @@ class Converter:
         self._null = options.value_type == "null"
         self._kind = with_value_type(kind, options.value_type)
         self._stored_as_text = kind in ("text", "json")
-        if self._kind == "instant":  # Sessions are in UTC.
-            self._times = TimestampFormatter(_TIME_FORMATS["datetime"])
-        else:
-            format = _TIME_FORMATS.get(self._kind, options.timestamp_format)
-            self._times = TimestampFormatter(format, options.timezone or default_timezone)
+        zone = (
+            "UTC" if self._kind == "instant" else options.timezone or default_timezone
+        )  # Sessions are in UTC.
+        self._zone = zones.zone_in_option(zone)
+        self._times = TimestampFormatter(_TIME_FORMATS.get(self._kind, options.timestamp_format), zone)
 
     def __call__(self, values: pa.Array) -> pa.Array:
         if pa.types.is_dictionary(values.type):
@@ -64,7 +63,7 @@ class Converter:
         if self._null or values.null_count == len(values):
             return pa.nulls(len(values), pa.string())
         values = self._convert(values)
-        return to_text(values) if self._stored_as_text else values
+        return as_text(values) if self._stored_as_text else values
 
     def _convert(self, values: pa.Array) -> pa.Array:
         type, kind = values.type, self._kind
@@ -78,6 +77,10 @@ class Converter:
             if whole:
                 return floor_divide(ticks, per_second)[0]
             return pc.divide(ticks.cast(pa.float64(), safe=False), per_second)
+        if pa.types.is_timestamp(type) and kind in ("datetime", "instant"):
+            return self._clock_readings(values)
+        if pa.types.is_date32(type):
+            return values
         if pa.types.is_boolean(type):
             return values.cast(pa.int8())
         if whole and (pa.types.is_floating(type) or pa.types.is_decimal(type)):
@@ -85,6 +88,18 @@ class Converter:
         if pa.types.is_integer(type) or pa.types.is_decimal(type) or pa.types.is_float64(type):
             return values
         return to_text(values, self._times)
+
+    def _clock_readings(self, times: pa.Array) -> pa.Array:
+        micros = times.cast(pa.timestamp("us", times.type.tz), safe=False).view(pa.int64())
+        offsets = zones.fixed_offset(self._zone)
+        if offsets is None:
+            offsets = zones.offsets(self._zone, floor_divide(micros, _PER_SECOND["us"])[0], local=False)
+        return pc.add(micros, pc.multiply(offsets, _PER_SECOND["us"])).view(pa.timestamp("us"))
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """What a `Converter` gave, but for binary, as text that any server reads."""
+    return to_text(values) if pa.types.is_decimal(values.type) else values.cast(pa.string())
 
 
 def _rounded(values: pa.Array) -> pa.Array:

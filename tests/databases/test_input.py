@@ -159,7 +159,8 @@ def test_scripts_run_around_the_query_and_after_select_only_after_its_last_row(p
 
 def test_column_options(database):
     database.sql(
-        "CREATE TABLE t (a DECIMAL(5,2), b DECIMAL(5,2), c DATE, d DATE, e TIME, f INTEGER, g INTEGER, h TEXT)",
+        "CREATE TABLE t (a DECIMAL(5,2), b DECIMAL(5,2), c DATE, "
+        "d DATE, e TIME, f INTEGER, g INTEGER, h TEXT)",
         "INSERT INTO t VALUES (1.5, 2.5, '2024-03-01', '2024-03-01', '01:02:03', 7, 60, '[1, 2]')",
     )
     own = {
@@ -186,9 +187,10 @@ def test_column_options(database):
 
 
 def test_postgresql_types(postgresql):
-    query = """SELECT 1.5::numeric AS n, ARRAY[1, 2] AS a, ARRAY['x y'] AS j, '{"a": 1}'::jsonb AS b, B'1' AS bit,
+    query = """SELECT 1.5::numeric AS n, ARRAY[1, 2] AS a, ARRAY['x y'] AS j, '{"a": 1}'::jsonb AS b,
+        true::int::bit AS bit,
         'NaN'::float8::text AS t, 0.1::real AS r, interval '1 day' AS i UNION ALL
-        SELECT 123456789012345678901234567890.125, NULL, NULL, NULL, B'0', NULL, '-Infinity', NULL"""
+        SELECT 123456789012345678901234567890.125, NULL, NULL, NULL, B'0'::bit(1), NULL, '-Infinity', NULL"""
     table, _ = extract(postgresql.config(query=query, column_options={"j": {"type": "json"}}))
     assert list(table.to_pylist()[0].values()) == [
         Decimal("1.5"),
@@ -219,7 +221,8 @@ def test_a_value_that_arrow_cannot_hold_is_named_with_a_way_out(postgresql):
 
 def test_mysql_types(mysql):
     mysql.sql(
-        "CREATE TABLE t (a BIT(1), b BIT(9), c TINYINT(1), d DATE, e ENUM('x'), f YEAR, g TIME, h INT(4) ZEROFILL)",
+        "CREATE TABLE t (a BIT(1), b BIT(9), c TINYINT(1), d DATE, e ENUM('x'), "
+        "f YEAR, g TIME, h INT(4) ZEROFILL)",
         "INSERT INTO t VALUES (1, 257, 2, '0000-00-00', 'x', 2024, '-100:00:00', 7)",
     )
     with pytest.raises(DataError, match="column 'c'"):

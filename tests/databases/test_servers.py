@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from forwarder.config.options import parse_options
-from forwarder.databases.mysql import MySQL
-from forwarder.databases.postgresql import PostgreSQL
+from forwarder.databases.mysql.connection import MySQL
+from forwarder.databases.postgresql.connection import PostgreSQL
 from forwarder.errors import AttemptLost, DataError, ForwarderError
 from forwarder.registry import load_plugin
 from tests.databases.driving import Run, load, new_task, page, read
@@ -210,20 +210,21 @@ def test_tls_is_used_and_verified(database, server):
     os.chown(key, server.folder.stat().st_uid, -1)
     if database.type == "postgresql":
         flags = ["--ssl=on", f"--ssl-cert-file={certificate}", f"--ssl-key-file={key}"]
-        query = "SELECT version FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
+        query = 'SELECT version AS "Value" FROM pg_stat_ssl WHERE pid = pg_backend_pid()'
         verifying, trusting = (
             {"options": {"ssl": True}},
             {"options": {"ssl": True, "sslrootcert": str(certificate)}},
         )
     else:
         flags = [f"--ssl-cert={certificate}", f"--ssl-key={key}"]
-        query = "SELECT variable_value AS version FROM information_schema.session_status WHERE variable_name = 'ssl_version'"
+        query = "SELECT variable_value AS Value FROM information_schema.session_status "
+        query += "WHERE variable_name = 'ssl_version'"
         verifying, trusting = {"ssl": "verify"}, {"ssl": "verify", "ssl_ca": str(certificate)}
     server.stop()
     server.start(*flags)
     try:
         for options in ({"ssl": True}, trusting):
-            assert read(database.config(query=query, **options))["version"][0].startswith("TLS")
+            assert read(database.config(query=query, **options))["Value"][0].startswith("TLS")
         with pytest.raises(ForwarderError, match="cannot connect.*certificate"):
             read(database.config(query=query, **verifying))
     finally:
@@ -248,3 +249,25 @@ def test_embulks_options_are_taken_and_survive_being_recorded():
         recorded = options.model_dump(mode="json", by_alias=True, exclude_unset=True)
         assert len(recorded["options"]) == 1
         assert parse_options(type(options), recorded) == options
+
+
+def test_mysql_waits_for_a_slow_query_until_socket_timeout_not_connect_timeout(mysql):
+    config = mysql.config(query="SELECT SLEEP(1.2) AS slept", connect_timeout=1)
+    assert read(config) == {"slept": [0]}
+    with pytest.raises(ForwarderError, match="MySQL at 127.0.0.1.*timed out"):
+        read(config | {"query": "SELECT SLEEP(1)", "socket_timeout": 0.2})
+
+
+@on_servers
+@pytest.mark.parametrize("begins_again", [True, False])
+def test_staged_rows_follow_a_column_whose_type_was_changed(database, begins_again):
+    database.sql("CREATE TABLE t (n BIGINT)")
+    run = Run(database.config(table="t", mode="insert"), page(n=[1.0]).schema).begin().stage(page(n=[1.0]))
+    change = "ALTER n TYPE" if database.type == "postgresql" else "MODIFY n"
+    database.sql(f"ALTER TABLE t {change} DOUBLE PRECISION")
+    if begins_again:
+        output = run.output()
+        run.output = lambda: output
+        run.begin()
+    run.stage(page(n=[2.5])).prepare().commit()
+    assert database.sql("SELECT n FROM t ORDER BY n") == [(1.0,), (2.5,)]

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from forwarder.databases.postgresql import copy_formats
 from forwarder.databases.values import to_hex
 from forwarder.errors import DataError
 from forwarder.pages import TIMESTAMP, column, declared_format, is_json
@@ -160,3 +161,37 @@ def test_sqlite_refuses_what_it_would_store_as_something_else(sqlite, declared, 
 def test_hex_digits_of_any_slice(values, start):
     expected = [value if value is None else value.hex() for value in values[start:]]
     assert to_hex(pa.array(values, pa.binary())[start:]).to_pylist() == expected
+
+
+def test_postgresql_stores_the_same_from_binary_and_from_text(postgresql, monkeypatch):
+    columns = (
+        "flag boolean, small smallint, int integer, long bigint, double float8, text varchar(20), doc jsonb, "
+    )
+    columns += "bytes bytea, day date, clock timestamp, instant timestamptz, nothing numeric"
+    postgresql.sql(f"CREATE TABLE binary_ ({columns})", f"CREATE TABLE csv_ ({columns})")
+    rows = EVERY_TYPE.drop_columns(["unsigned", "exact", "time"])
+    more = {
+        "small": [1, -32768, None],
+        "int": [7, 8, 9],
+        "doc": ['{"a":1}', "[]", None],
+        "clock": EVERY_TYPE["time"],
+        "instant": pa.array([1, -1000, None], pa.timestamp("ns", "UTC")),
+        "nothing": pa.nulls(3),
+    }
+    for name, values in more.items():
+        rows = rows.append_column(name, pa.array(values))
+    rows = pa.concat_batches([rows] * 3000)[1:]
+    formats, encode = [], copy_formats.encode
+
+    def noting_format(columns, values):
+        format, pieces = encode(columns, values)
+        formats.append(format)
+        return format, pieces
+
+    monkeypatch.setattr("forwarder.databases.postgresql.connection.encode", noting_format)
+    config = postgresql.config(mode="insert", default_timezone="America/New_York")
+    load(config | {"table": "binary_"}, rows)
+    load(config | {"table": "csv_", "column_options": {"int": {"value_type": "string"}}}, rows)
+    assert formats == ["binary", "csv"]
+    stored = postgresql.sql("SELECT t::text FROM binary_ t")
+    assert (len(stored), stored) == (8999, postgresql.sql("SELECT t::text FROM csv_ t"))

@@ -1,4 +1,4 @@
-"""Oracle, through python-oracledb in its thin mode."""
+"""Oracle's dialect."""
 
 import re
 from collections.abc import Generator, Iterator, Sequence
@@ -7,50 +7,12 @@ from typing import Any, ClassVar
 
 import oracledb
 import pyarrow as pa
-from pydantic import Field, model_validator
 
-from forwarder.config.options import LocalPath, Seconds
 from forwarder.databases.catalog import Column, Kind, ResultColumn, Table, group_keys, kind_by_pattern
 from forwarder.databases.connection import Conflict, Connection, Disconnected, fetch_pieces
-from forwarder.databases.input import DatabaseInput
-from forwarder.databases.load import Load, Rows
-from forwarder.databases.options import InputOptions, LoginOptions, OutputOptions
-from forwarder.databases.output import DatabaseOutput
+from forwarder.databases.oracle.options import URL_START
+from forwarder.databases.values import as_text
 from forwarder.errors import DataError, ForwarderError
-from forwarder.formats.text import to_text
-
-_URL_START = "jdbc:oracle:thin:@"
-
-
-class _OracleOptions(LoginOptions):
-    host: str | None = Field(None, description="The server's name or address.")
-    port: int = Field(1521, gt=0, lt=65536, description="The listener's port.")
-    database: str | None = Field(None, description="The database's SID.")
-    service_name: str | None = Field(None, description="The service's name, in place of `database`.")
-    url: str | None = Field(None, description="A `jdbc:oracle:thin:@` address, in place of `host`.")
-    net_service_name: str | None = Field(None, description="An entry of tnsnames.ora, in place of `host`.")
-    tns_admin_path: LocalPath | None = Field(None, description="The folder that holds tnsnames.ora.")
-    schema_name: str | None = Field(None, alias="schema", description="The table's schema; else the user's.")
-    socket_timeout: Seconds | None = Field(None, description="The most seconds that one call may take.")
-
-    @model_validator(mode="after")
-    def _has_address(self) -> "_OracleOptions":
-        if self.url and not self.url.startswith(_URL_START):
-            raise ValueError(f"url must start with {_URL_START}; give the user and password as options")
-        if not (self.url or self.net_service_name or (self.host and (self.database or self.service_name))):
-            raise ValueError("give host with database or service_name, or url, or net_service_name")
-        return self
-
-
-class OracleInputOptions(InputOptions, _OracleOptions):
-    ignored = InputOptions.ignored | {"options"}
-
-
-class OracleOutputOptions(OutputOptions, _OracleOptions):
-    ignored = OutputOptions.ignored | {"options", "insert_method"}
-
-    temp_schema: str | None = Field(None, description="The schema for staging tables; else the table's.")
-
 
 _TIME = "YYYY-MM-DD HH24:MI:SS.FF6"
 # The driver drops the zone of a time and makes numbers doubles, so the server turns both into text.
@@ -110,7 +72,7 @@ class Oracle(Connection):
 
     @staticmethod
     def server(options: Any) -> str:
-        named = options.net_service_name or (options.url or "").removeprefix(_URL_START)
+        named = options.net_service_name or (options.url or "").removeprefix(URL_START)
         address = f"{options.host}:{options.port}/{options.service_name or options.database}"
         return f"Oracle at {named or address}"
 
@@ -143,7 +105,7 @@ class Oracle(Connection):
 
     def _address(self) -> dict[str, Any]:
         options = self.options
-        dsn = options.net_service_name or (options.url or "").removeprefix(_URL_START)
+        dsn = options.net_service_name or (options.url or "").removeprefix(URL_START)
         if sid := re.fullmatch(r"([\w.-]+):(\d+):(\w+)", dsn):  # JDBC's own form, unknown to the driver.
             return {"host": sid[1], "port": int(sid[2]), "sid": sid[3]}
         if dsn:
@@ -220,9 +182,9 @@ class Oracle(Connection):
             cursor.execute(f"SELECT {picks} FROM ({query}\n)")
             yield from fetch_pieces(cursor, [column.kind == "binary" for column in columns], rows)
 
-    def describe(self, name: str) -> Table | None:
+    def describe(self, name: str, *, staging: bool = False) -> Table | None:
         def about(query: str) -> list[Any]:
-            return self.execute(query.format(f"= {_OWNER}", "table_name = :2"), self._schema(False), name)
+            return self.execute(query.format(f"= {_OWNER}", "table_name = :2"), self._schema(staging), name)
 
         columns = about(
             "SELECT column_name, data_type, data_precision, data_scale, data_length, char_length, char_used, "
@@ -271,13 +233,13 @@ class Oracle(Connection):
     def append(self, table: str, columns: Sequence[Column], values: Sequence[pa.Array]) -> None:
         names = self.quote_all(column.name for column in columns)
         self.execute_many(
-            f"INSERT INTO {table} ({names}) VALUES ({', '.join(_binds(columns))})", columns, values
+            f"INSERT INTO {table} ({names}) VALUES ({', '.join(binds(columns))})", columns, values
         )
 
     def execute_many(self, sql: str, columns: Sequence[Column], values: Sequence[pa.Array]) -> None:
         """All but binary is bound as text, which the server converts without losing a digit."""
         lists = [
-            (array if pa.types.is_binary(array.type) else to_text(array)).to_pylist() for array in values
+            (array if pa.types.is_binary(array.type) else as_text(array)).to_pylist() for array in values
         ]
         lobs = {"CLOB": oracledb.DB_TYPE_CLOB, "NCLOB": oracledb.DB_TYPE_NCLOB, "BLOB": oracledb.DB_TYPE_BLOB}
         with self.driver.cursor() as cursor:
@@ -294,7 +256,7 @@ def _fetch_whole_lobs(cursor: Any, field: Any) -> Any:
     return whole and cursor.var(whole, arraysize=cursor.arraysize)
 
 
-def _binds(columns: Sequence[Column]) -> list[str]:
+def binds(columns: Sequence[Column]) -> list[str]:
     # A DATE takes no fraction from text, but does from a TIMESTAMP.
     return [
         f"CAST(TO_TIMESTAMP(:{number}) AS DATE)" if column.type == "DATE" else f":{number}"
@@ -331,39 +293,3 @@ def _column(
     elif type in ("NCHAR", "NVARCHAR2", "RAW"):
         type += f"({characters or size})"
     return Column(name, kind, type, nullable == "Y", bool(default_length))
-
-
-class _OracleLoad(Load):
-    def _merge_from(self, db: Connection, source: str) -> str:
-        assignments = self.assignments(db, "S.{}")
-        same = " AND ".join(f"T.{name} = S.{name}" for name in map(db.quote, self.keys))
-        return (
-            f"MERGE INTO {self.target} T USING {source} ON ({same}) "
-            + (f"WHEN MATCHED THEN UPDATE SET {assignments} " if assignments else "")
-            + f"WHEN NOT MATCHED THEN INSERT ({db.quote_all(self.names)}) "
-            f"VALUES ({db.quote_all(self.names, 'S.')})"
-        )
-
-    def merge(self, db: Connection, rows: Rows) -> None:
-        db.lock(self.target)
-        db.execute(self._merge_from(db, self.latest(db, rows)))
-
-    def merge_page(self, db: Connection, values: Sequence[pa.Array]) -> None:
-        assert isinstance(db, Oracle)
-        db.lock(self.target)
-        row = ", ".join(
-            f"{bind} {db.quote(name)}" for bind, name in zip(_binds(self.columns), self.names, strict=True)
-        )
-        sql = self._merge_from(db, f"(SELECT {row} FROM DUAL) S")
-        db.execute_many(sql, self.columns, values[: len(self.columns)])
-
-
-class OracleInput(DatabaseInput):
-    options: OracleInputOptions
-    dialect = Oracle
-
-
-class OracleOutput(DatabaseOutput):
-    options: OracleOutputOptions
-    dialect = Oracle
-    load_class = _OracleLoad

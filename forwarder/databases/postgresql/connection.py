@@ -1,60 +1,20 @@
-"""PostgreSQL, through psycopg. Rows travel by COPY in both directions."""
+"""PostgreSQL's dialect."""
 
 import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import psycopg
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
-from pydantic import Field
 
-from forwarder.config.options import LocalPath, Seconds, Secret
 from forwarder.databases.catalog import Column, Kind, ResultColumn, Table, group_keys
 from forwarder.databases.connection import PAGE_BYTES, Conflict, Connection, Disconnected
-from forwarder.databases.input import DatabaseInput
-from forwarder.databases.options import InputOptions, OutputOptions, Properties, ServerOptions
-from forwarder.databases.output import DatabaseOutput
-from forwarder.databases.values import to_hex
+from forwarder.databases.postgresql.copy_formats import decode, encode
+from forwarder.databases.postgresql.options import (
+    PostgreSQLProperties,
+)
 from forwarder.errors import DataError, ForwarderError
-from forwarder.formats.arrays import per_distinct
-from forwarder.formats.text import to_text
-
-
-class PostgreSQLProperties(Properties):
-    ssl: bool = Field(False, description="Require TLS, and verify the server's certificate and name.")
-    sslmode: Literal["disable", "allow", "prefer", "require", "verify-ca", "verify-full"] | None = Field(
-        None, description="libpq's TLS mode. It overrides both `ssl` options."
-    )
-    sslrootcert: LocalPath | None = Field(None, description="The certificates to trust.")
-    sslcert: LocalPath | None = Field(None, description="The client's certificate.")
-    sslkey: LocalPath | None = Field(None, description="The client's private key.")
-    sslpassword: Secret | None = Field(None, description="The password of that key.")
-    options: str | None = Field(None, description="Settings for the session, such as `-c work_mem=64MB`.")
-    application_name: str = Field("forwarder", alias="ApplicationName", description="The session's name.")
-
-
-class _PostgreSQLOptions(ServerOptions):
-    port: int = Field(5432, gt=0, lt=65536, description="The server's port.")
-    schema_name: str = Field("public", alias="schema", description="The table's schema.")
-    ssl: bool = Field(False, description="Require TLS. Otherwise it is used if the server offers it.")
-    socket_timeout: Seconds = Field(1800, description="Seconds until a server that vanished is given up.")
-    options: PostgreSQLProperties | None = Field(None, description="JDBC connection properties.")
-
-
-class PostgreSQLInputOptions(InputOptions, _PostgreSQLOptions):
-    application_name: str | None = Field(None, description="The session's name in `pg_stat_activity`.")
-    statement_timeout_millis: int | None = Field(
-        None, ge=0, description="The longest that the query may take."
-    )
-
-
-class PostgreSQLOutputOptions(OutputOptions, _PostgreSQLOptions):
-    temp_schema: str | None = Field(None, description="The schema for staging tables; else the table's.")
-    role_name: str | None = Field(None, description="A role to assume after logging in.")
-
 
 _TYPES: dict[str, tuple[Kind, str]] = {
     "bool": ("boolean", "BIT"),
@@ -237,13 +197,13 @@ class PostgreSQL(Connection):
                 data += row
                 count += 1
                 if count >= rows or len(data) >= PAGE_BYTES:
-                    yield _parse(data, names, columns)
+                    yield decode(data, columns)
                     data, count = bytearray(), 0
             if count:
-                yield _parse(data, names, columns)
+                yield decode(data, columns)
 
-    def describe(self, name: str) -> Table | None:
-        table = self.qualified(name)
+    def describe(self, name: str, *, staging: bool = False) -> Table | None:
+        table = self.qualified(name, staging=staging)
         # Foreign keys that point at the table matter only if its rows are changed or deleted.
         changes_rows = getattr(self.options, "mode", "") != "insert"
         if not (columns := self.execute(_COLUMNS, changes_rows, table)):
@@ -271,30 +231,18 @@ class PostgreSQL(Connection):
         # An unlogged table would be faster, but a crash after the decision would empty it.
         self.create_table(table, f"({columns}) WITH (autovacuum_enabled = false)")
 
+    def change_type(self, table: str, column: Column) -> None:
+        self.execute(f"ALTER TABLE {table} ALTER {self.quote(column.name)} TYPE {column.type}")
+
     def analyze(self, table: str, columns: Sequence[str]) -> None:
         self.execute(f"ANALYZE {table} ({self.quote_all(columns)})")
 
     def append(self, table: str, columns: Sequence[Column], values: Sequence[pa.Array]) -> None:
-        rows = pa.record_batch(list(map(_copy_values, values)), names=[column.name for column in columns])
-        with self.driver.cursor().copy(
-            f"COPY {table} ({self.quote_all(rows.schema.names)}) FROM STDIN (FORMAT csv)"
-        ) as copy:
-            # In slices, so that the server parses one while the next is encoded.
-            for start in range(0, rows.num_rows, _SLICE_ROWS):
-                encoded = pa.BufferOutputStream()
-                pyarrow.csv.write_csv(rows.slice(start, _SLICE_ROWS), encoded, _CSV)
-                copy.write(memoryview(encoded.getvalue()).cast("B"))
-
-
-_SLICE_ROWS = 4096
-# Arrow quotes every string and leaves a null empty, which is how COPY tells them apart.
-_CSV = pyarrow.csv.WriteOptions(include_header=False)
-
-
-def _copy_values(values: pa.Array) -> pa.Array:
-    if pa.types.is_binary(values.type):
-        return pc.binary_join_element_wise("\\x", to_hex(values), "")
-    return to_text(values) if pa.types.is_decimal(values.type) else values
+        names = self.quote_all(column.name for column in columns)
+        format, pieces = encode(columns, values)
+        with self.driver.cursor().copy(f"COPY {table} ({names}) FROM STDIN (FORMAT {format})") as copy:
+            for piece in pieces:
+                copy.write(piece)
 
 
 def _result_column(name: str, type: str, modifier: int) -> ResultColumn:
@@ -305,33 +253,3 @@ def _result_column(name: str, type: str, modifier: int) -> ResultColumn:
     precision, scale = divmod(modifier - 4, 1 << 16)
     sized = type == "numeric" and modifier >= 0 and scale <= precision
     return ResultColumn(name, *_TYPES.get(type, _OTHER), (precision, scale) if sized else None)
-
-
-def _parse(data: bytearray, names: list[str], columns: Sequence[ResultColumn]) -> list[pa.Array]:
-    table = pyarrow.csv.read_csv(
-        pa.py_buffer(data),
-        pyarrow.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
-        pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
-        pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()),
-            null_values=[""],
-            strings_can_be_null=True,
-            quoted_strings_can_be_null=False,
-        ),
-    )
-    return [
-        per_distinct(text, lambda digits: bytes.fromhex(digits[2:]), pa.binary())
-        if column.kind == "binary"
-        else text
-        for column, text in zip(columns, (chunks.combine_chunks() for chunks in table.columns), strict=True)
-    ]
-
-
-class PostgreSQLInput(DatabaseInput):
-    options: PostgreSQLInputOptions
-    dialect = PostgreSQL
-
-
-class PostgreSQLOutput(DatabaseOutput):
-    options: PostgreSQLOutputOptions
-    dialect = PostgreSQL

@@ -1,72 +1,23 @@
-"""MySQL and MariaDB, through PyMySQL.
-
-Rows go in as many-row INSERT statements, built a column at a time. LOAD DATA LOCAL is not used: most
-servers turn it off, and it stores a bad value as a warning where an INSERT refuses it.
-"""
+"""MySQL's dialect."""
 
 import hashlib
 import re
 import ssl
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pymysql
-from pydantic import Field
 from pymysql.constants import CLIENT, FIELD_TYPE, FLAG
 
-from forwarder.config.options import LocalPath, Seconds
 from forwarder.databases.catalog import Column, Kind, ResultColumn, Table, group_keys, kind_by_pattern
 from forwarder.databases.connection import Conflict, Connection, Disconnected, fetch_pieces
-from forwarder.databases.input import DatabaseInput
-from forwarder.databases.load import POSITION, Load, Rows
-from forwarder.databases.options import InputOptions, OutputOptions, Properties, ServerOptions
-from forwarder.databases.output import DatabaseOutput
-from forwarder.databases.values import to_hex
+from forwarder.databases.mysql.options import MySQLProperties
+from forwarder.databases.values import as_text, to_hex
 from forwarder.errors import ConfigError, DataError, ForwarderError
 from forwarder.formats.arrays import only_where, per_distinct, text_bytes
-from forwarder.formats.text import to_text
-
-
-class MySQLProperties(Properties):
-    ssl_mode: Literal["DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY"] | None = Field(
-        None, alias="sslMode", description="The TLS mode. It overrides `ssl`."
-    )
-    use_ssl: bool = Field(False, alias="useSSL", description="The same as `ssl: enable`.")
-    require_ssl: bool = Field(False, alias="requireSSL", description="The same as `ssl: enable`.")
-    verify: bool = Field(False, alias="verifyServerCertificate", description="The same as `ssl: verify`.")
-    multi: bool = Field(
-        False, alias="allowMultiQueries", description="Allow several statements in an option."
-    )
-    tiny_is_bit: bool = Field(True, alias="tinyInt1isBit", description="Read TINYINT(1) as boolean.")
-    zero_dates: Literal["exception", "EXCEPTION", "convertToNull", "CONVERT_TO_NULL"] = Field(
-        "exception", alias="zeroDateTimeBehavior", description="What reading the date 0000-00-00 gives."
-    )
-
-
-class _MySQLOptions(ServerOptions):
-    port: int = Field(3306, gt=0, lt=65536, description="The server's port.")
-    ssl: Literal["disable", "enable", "verify"] | bool = Field(
-        "disable", description="`enable` requires TLS, and `verify` also checks the certificate and its name."
-    )
-    ssl_ca: LocalPath | None = Field(None, description="The certificates to trust; else the system's.")
-    options: MySQLProperties | None = Field(None, description="JDBC connection properties.")
-
-
-class MySQLInputOptions(InputOptions, _MySQLOptions):
-    ignored = InputOptions.ignored | {"use_legacy_datetime_code"}
-
-    socket_timeout: Seconds = Field(1800, description="Seconds of silence until the server is given up.")
-
-
-class MySQLOutputOptions(OutputOptions, _MySQLOptions):
-    socket_timeout: Seconds | None = Field(
-        None, description="Seconds of silence until the server is given up."
-    )
-    temp_database: str | None = Field(None, description="The database for staging tables; else the table's.")
-
 
 _RESULT_TYPES: dict[int, tuple[Kind, str]] = {
     FIELD_TYPE.TINY: ("integer", "TINYINT"),
@@ -96,6 +47,7 @@ _COLUMN_TYPES: dict[Kind, str] = {
     "date": "date",
     "time": "time",
 }
+_TEXT_ONLY: Any = pymysql.converters.encoders  # With no decoders, every value arrives as text.
 _BINARY_CHARSET = 63
 _STATEMENT_BYTES = 1 << 20  # Well under any server's max_allowed_packet.
 
@@ -138,7 +90,7 @@ class MySQL(Connection):
             password=options.password.get_secret_value().encode(),
             database=options.database,
             charset="utf8mb4",
-            conv={**pymysql.converters.encoders},  # With no decoders, every value arrives as text.
+            conv=_TEXT_ONLY,
             autocommit=True,
             client_flag=CLIENT.MULTI_STATEMENTS if self._properties.multi else 0,
             connect_timeout=options.connect_timeout,
@@ -277,10 +229,10 @@ class MySQL(Connection):
             return only_where(pc.invert(pc.starts_with(values, "0000-00-00")), values)
         return values
 
-    def describe(self, name: str) -> Table | None:
-        if not (engines := self._about("SELECT engine FROM {}.tables WHERE {}", name)):
+    def describe(self, name: str, *, staging: bool = False) -> Table | None:
+        if not (engines := self._about("SELECT engine FROM {}.tables WHERE {}", name, staging)):
             return None
-        table = self.qualified(name)
+        table = self.qualified(name, staging=staging)
         columns = self.execute(f"SHOW FULL COLUMNS FROM {table}")
         unique = [row for row in self.execute(f"SHOW INDEX FROM {table}") if row[1] == "0"]
         keys = group_keys((row[2], row[4]) for row in unique)
@@ -289,7 +241,7 @@ class MySQL(Connection):
         triggers = self.execute(
             "SELECT 1 FROM information_schema.triggers "
             "WHERE event_object_schema = %s AND event_object_table = %s",
-            self.options.database,
+            self._database(staging),
             name,
         )
         emptied = getattr(self.options, "mode", "") == "truncate_insert"
@@ -374,62 +326,10 @@ def _literals(values: pa.Array) -> pa.Array:
     elif pa.types.is_integer(values.type):
         text = values.cast(pa.string())
     else:
-        text = values.cast(pa.string()) if pa.types.is_floating(values.type) else to_text(values)
+        text = as_text(values)
         data = text_bytes(text)
         for special in "\\'":
             if special.encode() in data:
                 text = pc.replace_substring(text, special, special * 2)
         text = _enclose("'", text, "'")
     return text.fill_null("NULL")
-
-
-class _MySQLLoad(Load):
-    """Merges by ON DUPLICATE KEY UPDATE, which takes the rows in their order."""
-
-    def merge_keys(self) -> list[str]:
-        for key in self.table.unique_keys:
-            if set(key).issubset(self.names):
-                return key
-        raise ConfigError(f"{self.subject} has no primary or unique key among the rows' columns", "mode")
-
-    def order_shows(self) -> bool:
-        return True
-
-    def _update(self, db: Connection) -> str:
-        # Any unique key may be the one that matched, so all columns are set.
-        every = (f"{name} = VALUES({name})" for name in map(db.quote, self.names))
-        return f" ON DUPLICATE KEY UPDATE {', '.join(self.options.merge_rule or every)}"
-
-    def merge(self, db: Connection, rows: Rows) -> None:
-        db.lock(self.target)  # Two merges at once are prone to deadlock.
-        # The staged columns get other names, so that a bare name in `merge_rule` means the target's.
-        aliases = [f"forwarder_{index}__" for index in range(len(self.names))]
-        renamed = ", ".join(
-            f"{db.quote(name)} AS {alias}" for name, alias in zip(self.names, aliases, strict=True)
-        )
-        db.execute(
-            f"INSERT INTO {self.target} ({db.quote_all(self.names)}) SELECT {', '.join(aliases)} "
-            f"FROM (SELECT {renamed}, {POSITION} FROM {rows}) S ORDER BY {POSITION}{self._update(db)}"
-        )
-
-    def merge_page(self, db: Connection, values: Sequence[pa.Array]) -> None:
-        assert isinstance(db, MySQL)
-        db.append(self.target, self.columns, values[: len(self.columns)], self._update(db))
-
-
-class MySQLInput(DatabaseInput):
-    options: MySQLInputOptions
-    dialect = MySQL
-
-
-class MySQLOutput(DatabaseOutput):
-    options: MySQLOutputOptions
-    dialect = MySQL
-    load_class = _MySQLLoad
-
-    def __init__(self, options: MySQLOutputOptions) -> None:
-        super().__init__(options)
-        if options.merge_keys:
-            raise ConfigError(
-                "MySQL merges by the table's primary and unique keys, not merge_keys", "merge_keys"
-            )
