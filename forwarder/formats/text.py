@@ -150,7 +150,7 @@ def to_text(values: pa.Array, timestamps: TimestampFormatter | None = None) -> p
     if pa.types.is_timestamp(type):
         return (timestamps or _default_formatter()).format(values)
     if pa.types.is_floating(type):
-        return _floats_to_text(values)
+        return _floats_to_text(values.cast(pa.float32()) if type == pa.float16() else values)
     if pa.types.is_decimal(type):  # Arrow gives small decimals an exponent
         return by_pattern(
             values.cast(pa.string()),
@@ -166,7 +166,16 @@ def to_text(values: pa.Array, timestamps: TimestampFormatter | None = None) -> p
 
 
 def _floats_to_text(values: pa.Array) -> pa.Array:
-    import polars as pl  # The csv formatter prints with Polars, and a double must look the same everywhere.
+    """The csv formatter prints large pages with Polars, and a double must look the same everywhere."""
+    size = pc.abs(values)
+    middling = pc.or_(pc.and_(pc.greater(size, 1e-4), pc.less(size, 1e9)), pc.equal(size, 0))
+    if not middling.false_count:  # Here Arrow differs only by the point, which spares importing Polars.
+        text = values.cast(pa.string())
+        return pc.if_else(
+            pc.equal(pc.floor(values), values), pc.binary_join_element_wise(text, ".0", ""), text
+        )
+
+    import polars as pl
 
     text = pl.Series(values).cast(pl.String).to_arrow().cast(pa.string())
     return pc.replace_substring(text, "inf", "Infinity") if b"i" in text_bytes(text) else text

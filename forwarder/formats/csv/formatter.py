@@ -1,4 +1,4 @@
-"""The `csv` formatter. Values are quoted here, a column at a time, and Polars joins them into lines."""
+"""The `csv` formatter. Values are quoted a column at a time, and then joined into lines."""
 
 import codecs
 import re
@@ -19,6 +19,7 @@ from forwarder.formats.text import to_text
 from forwarder.formats.timestamps import DEFAULT_OUTPUT_FORMAT, TimestampFormatter
 from forwarder.pages import Page, column_index
 
+_ROWS_WORTH_POLARS = 4096  # It joins faster than Arrow, but is slow to import and to call.
 _IN_NUMBERS = re.compile(r"[-+.0-9e]+|true|false|[truefals]")
 
 
@@ -87,8 +88,6 @@ class CsvFormatter(Formatter):
         return writer
 
     def _lines(self, page: Page) -> list[bytes]:
-        import polars as pl
-
         options = self.options
         if page.num_columns == 1 and page.column(0).null_count and not options.null_string:
             raise DataError(
@@ -96,21 +95,12 @@ class CsvFormatter(Formatter):
                 "which readers skip; set null_string"
             )
         columns = [self._fields(*column) for column in zip(page.schema.names, page.columns, strict=True)]
-        separator = options.delimiter
-        if not separator.isascii():  # Polars takes one byte.
-            texts = [to_text(values).fill_null(options.null_string) for values in columns]
-            columns, separator = [pc.binary_join_element_wise(*texts, separator)], ","
-        chunks = _Chunks()
-        pl.DataFrame(pa.record_batch(columns, names=[str(at) for at in range(len(columns))])).write_csv(
-            chunks,  # type: ignore[call-overload]
-            include_header=False,
-            separator=separator,
-            line_terminator=NEWLINES[options.newline],
-            null_value=options.null_string,
-            quote_style="never",
-            batch_size=page.num_rows,  # One piece takes one thread; the tasks already fill the cores.
-        )
-        return chunks.written
+        newline = NEWLINES[options.newline]
+        if page.num_rows >= _ROWS_WORTH_POLARS and options.delimiter.isascii():
+            return _join_with_polars(columns, options.delimiter, newline, options.null_string)
+        texts = [to_text(values).fill_null(options.null_string) for values in columns]
+        lines = pc.binary_join_element_wise(*texts, options.delimiter)
+        return [text_bytes(pc.binary_join_element_wise(lines, newline, ""))]
 
     def _fields(self, name: str, values: pa.Array) -> pa.Array:
         """The column as it is to be written: text that is ready, or numbers that need no care."""
@@ -177,6 +167,22 @@ def _escaped(text: pa.Array, data: bytes, escape: str, specials: list[str]) -> p
     for special in _present(list(dict.fromkeys([escape, *specials])), data):
         text = pc.replace_substring(text, special, escape + special)
     return text
+
+
+def _join_with_polars(columns: list[pa.Array], delimiter: str, newline: str, null: str) -> list[bytes]:
+    import polars as pl
+
+    chunks = _Chunks()
+    pl.DataFrame(pa.record_batch(columns, names=[str(at) for at in range(len(columns))])).write_csv(
+        chunks,  # type: ignore[call-overload]
+        include_header=False,
+        separator=delimiter,
+        line_terminator=newline,
+        null_value=null,
+        quote_style="never",
+        batch_size=len(columns[0]),  # One piece takes one thread; the tasks already fill the cores.
+    )
+    return chunks.written
 
 
 class _Chunks:

@@ -11,7 +11,7 @@ from forwarder.formats.csv.options import Newline
 
 MAX_BLOCK_SIZE = 3 << 20
 MAX_RECORD_SIZE = 64 << 20
-_STRETCH = 16 << 10
+_STRETCH = 32 << 10
 _PATTERNS = {None: rb"\r\n?|\n", "CRLF": rb"\r\n", "LF": rb"\n(?<!\r\n)", "CR": rb"\r(?!\n)"}
 
 
@@ -24,9 +24,9 @@ class LineBreaks:
 
     def count(self, data: bytes, start: int, end: int) -> int:
         feeds = data.count(b"\n", start, end)
-        returns = pairs = 0
-        if data.find(b"\r", start, end) >= 0:
-            returns, pairs = data.count(b"\r", start, end), data.count(b"\r\n", start, end)
+        if data.find(b"\r", start, end) < 0:
+            return feeds if self._recognized in (None, "LF") else 0
+        returns, pairs = data.count(b"\r", start, end), data.count(b"\r\n", start, end)
         counts = {"CRLF": pairs, "LF": feeds - pairs, "CR": returns - pairs}
         return counts[self._recognized] if self._recognized else sum(counts.values())
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from forwarder.errors import DataError
-from forwarder.formats.csv import lines
+from forwarder.formats.csv import formatter, lines
 from forwarder.formats.csv.irregular import IrregularRecords
 from forwarder.formats.csv.tokenizer import Tokenizer
 from forwarder.pages import TIMESTAMP
@@ -159,6 +159,19 @@ def test_what_is_written_reads_back_unchanged(policy):
         expected = [tuple(row.values()) for row in page.to_pylist()]
         assert parse(csv_parser(*types, skip_header_lines=1, **shared), data) == (expected, []), seed
     assert refused < 55
+
+
+@pytest.mark.parametrize("options", [{}, {"quote_policy": "ALL"}, {"null_string": "\\N", "delimiter": "\t"}])
+def test_large_pages_are_written_as_small_ones_are(options):
+    chance = random.Random(0)
+    page = pa.concat_batches([random_page(chance, 'a,"\r\n\t\0é') for _ in range(400)])
+    doubles = [
+        round(chance.uniform(-1, 1) * 10 ** chance.randint(-3, 9), chance.randint(0, 9)) for _ in page[0]
+    ]
+    page = page.append_column("g", pa.array(doubles))
+    small = [page.slice(start, 100) for start in range(0, page.num_rows, 100)]
+    assert page.num_rows > formatter._ROWS_WORTH_POLARS
+    assert written(page, **options) == written(*small, **options)
 
 
 def test_another_implementation_agrees_both_ways():
