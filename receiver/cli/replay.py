@@ -56,6 +56,8 @@ def _choose(config: ReceiverConfig, only: str | None, to: str | None) -> tuple[d
             for reject in read_rejects(path):
                 routes.add(reject.route)
                 count += entries.check(reject.entry)[0]
+                if reject.is_edited():
+                    raise ForwarderError(f"{path}: a `record` was edited; mend records with filters instead")
         except ProtocolError as error:
             problems[f"{path}: {error}"] = None
             continue

@@ -120,7 +120,8 @@ def load_cursors(data_dir: Path) -> list[Cursor]:
     for path in sorted(data_dir.glob(f"routes/{'[0-9a-f]' * 8}/cursor.json")):
         if (state := read_state(path, _FORMAT, _VERSION)) is not None:
             try:
-                cursors.append(Cursor(data_dir, int(path.parent.name, 16), msgspec.convert(state, Progress)))
+                progress = msgspec.convert(state, Progress, str_keys=True)
             except msgspec.ValidationError as error:
                 raise ForwarderError(f"{path} is damaged: {error}") from None
+            cursors.append(Cursor(data_dir, int(path.parent.name, 16), progress))
     return cursors

@@ -11,6 +11,7 @@ from forwarder.pages import INDEX, RECORD, RECORDS, TAG, TIME, Page
 from receiver.delivery.cursors import Line
 
 MAX_WAITING_SIZE = 16 << 20
+MAX_PIECES = 1024
 _LINE_OVERHEAD = 256
 _TEXT = "log"
 _PIECE_KEYS = ("partial_ordinal", "partial_last")
@@ -80,7 +81,7 @@ class LineJoiner:
                 first = piece if min(piece.pieces) < min(known.pieces) else known
                 pieces, last = known.pieces | piece.pieces, piece.last or known.last
                 line = Line(*key, first.time_ns, first.record, pieces, last, self._now)
-        if _is_whole(line) and pushed_out is None:
+        if (_is_whole(line) or len(line.pieces) >= MAX_PIECES) and pushed_out is None:
             return line
         self._lines[key] = line
         self._size += _size(line)

@@ -4,6 +4,7 @@ A file belongs to one step of one route. It is staged in the route's folder, cou
 cursor names it, and is then renamed into `rejects/`. So a crash neither loses nor repeats one.
 """
 
+import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -37,6 +38,15 @@ class Reject(msgspec.Struct):
     record: msgspec.Raw
     """For reading. JSON cannot hold all that msgpack can, so `replay` takes `entry`."""
     entry: bytes
+
+    def is_edited(self) -> bool:
+        """Whether `record` no longer shows `entry`, so that a replay would undo the change."""
+        entry = records.to_json(pa.array([self.entry], pa.binary()))[0].as_py()
+        shown = bytes(self.record).decode(errors="replace")
+        if entry == shown or entry.endswith(f",{shown}]"):
+            return False
+        value = json.loads(entry)
+        return json.loads(shown) not in (value, value[-1] if isinstance(value, list) and value else value)
 
 
 class _Versioned(msgspec.Struct):

@@ -5,6 +5,7 @@ import hashlib
 import os
 import struct
 from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgpack
@@ -14,7 +15,8 @@ from forwarder.durable import write_atomically
 from forwarder.errors import ForwarderError
 from forwarder.log import log
 from protocol.native import Buffer
-from receiver.spool import in_steps
+from protocol.native.heads import Type, read_head
+from receiver.spool import LARGEST_IN_MEMORY, in_steps
 
 _HEADER = b"fanout-resends\x00\x01"
 _KEY_SIZE = 16
@@ -25,15 +27,36 @@ def resend_key(tag: str, chunk: bytes, checksum: int, size: int) -> bytes:
     return xxhash.xxh3_128_digest(struct.pack("<QQI", checksum, size, len(name)) + name + chunk)
 
 
-def is_content_hash(chunk: bytes, entries: Buffer) -> bool:
+def is_content_hash(chunk: bytes, entries: Buffer, events: int) -> bool:
     """Whether the id is Fluent Bit's: the start of the entries' SHA-512, as hex or Base64."""
-    if chunk[0] not in (0xA0 | 24, 0xD9):  # text of 24 or 32 characters
+    kind, start, end, _ = read_head(chunk, 0)
+    if kind is not Type.STR or end - start not in (24, 32):
         return False
-    state = hashlib.sha512()
-    for step in in_steps(entries):
-        state.update(step)
-    digest = state.digest()[:16]
-    return msgpack.unpackb(chunk, raw=True) in (digest.hex().encode(), base64.b64encode(digest))
+    for hashed in [entries, *(_as_fluent_bit_stores(entries) if events == 1 else ())]:
+        state = hashlib.sha512()
+        for step in in_steps(hashed):
+            state.update(step)
+        digest = state.digest()[:16]
+        if chunk[start:end] in (digest.hex().encode(), base64.b64encode(digest)):
+            return True
+    return False
+
+
+def _as_fluent_bit_stores(entry: Buffer) -> Iterator[bytes]:
+    """In Message mode it hashes `[[time, {}], record]`, in which each map has a short or a long head."""
+    _, _, time_start, length = read_head(entry, 0)
+    if length != 2 or len(entry) > LARGEST_IN_MEMORY:
+        return
+    kind, _, time_end, _ = read_head(entry, time_start)
+    if kind not in (Type.INTEGER, Type.EXT) or read_head(entry, time_end)[0] is not Type.MAP:
+        return
+    time = bytes(entry[time_start:time_end])
+    if kind is Type.INTEGER:
+        time = b"\xd7\x00" + struct.pack(">II", msgpack.unpackb(time) & 0xFFFFFFFF, 0)
+    _, _, start, children = read_head(entry, time_end)
+    for metadata in (b"\x80", struct.pack(">BI", 0xDF, 0)):
+        for head in (entry[time_end:start], struct.pack(">BI", 0xDF, children // 2)):
+            yield b"".join([b"\x92\x92", time, metadata, head, entry[start:]])
 
 
 class ResendWindow:

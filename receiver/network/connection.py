@@ -196,19 +196,17 @@ class Connection(asyncio.BufferedProtocol):
         if self._ended or self._intake is None:
             return
         held, only_job = self._framer.buffered, self.session and not self._is_agent
+        self._hold(0 if only_job else held)
         crowded = self._intake.crowded and held > _GREETING_SIZE and not only_job
         if not self._framer.spilled and (crowded or held > LARGEST_IN_MEMORY):
             self._spool = Spool(self._intake.spool_directory)
             self._framer.spill(self._spool)
+            self._hold(0)
         if self._spool and self._spool.error:
             log.warning("cannot spool a message; pausing", peer=self.peer, error=describe(self._spool.error))
             self.pause("disk")
             self._retry_spool(self._spool)
-        if only_job:
-            self._hold(0)
-            return
-        self._hold(self._framer.buffered)
-        if self._intake.congested and (self._is_agent or self.bytes_read > _GREETING_SIZE):
+        if self._intake.congested and not only_job and (self._is_agent or self.bytes_read > _GREETING_SIZE):
             self._intake.wait(self)
 
     def _retry_spool(self, spool: Spool) -> None:

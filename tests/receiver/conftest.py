@@ -1,0 +1,36 @@
+from importlib.metadata import EntryPoint
+
+import pytest
+
+from forwarder import log, registry
+from receiver.cli import execute
+from tests.receiver.harness import Site
+
+FUSSY = EntryPoint("fussy", "tests.receiver.outputs:FussyOutput", "forwarder.outputs")
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(registry.installed("output"), FUSSY.name, FUSSY)
+    package = tmp_path / "fussy-1.dist-info"  # for daemons in other processes
+    package.mkdir()
+    (package / "METADATA").write_text("Name: fussy\nVersion: 1\n")
+    (package / "entry_points.txt").write_text(f"[{FUSSY.group}]\n{FUSSY.name} = {FUSSY.value}\n")
+    site = Site(tmp_path).configure()
+    yield site
+    site.stop()
+    log.configure()
+    site.log_file.close()
+    assert "Traceback" not in site.log_path.read_text()
+
+
+@pytest.fixture
+def verb(site, capsys):
+    """Runs `forward-receiver VERB CONFIG ...`, and gives its exit code and all that it printed."""
+
+    def run(name, *arguments):
+        code = execute([name, str(site.config), *arguments, "--log", str(site.log_path)])
+        return code, "".join(capsys.readouterr())
+
+    return run
