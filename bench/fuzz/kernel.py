@@ -104,10 +104,11 @@ def seeds() -> Iterator[bytes]:
     times: list[object] = [time, 1, 1.5, [time, {}], None, "soon"]
     entries = [b"\x92" + msgpack.packb(when) + record for when in times]
     single = b"\xa1t" + msgpack.packb(time) + record
+    kinds: list[object] = [None, True, 2**63, 0.5, b"bin", time, []]
     samples = [
         [record, record],
         [b"a", record, b"\x01"],
-        *([b"a", msgpack.packb({"a": value})] for value in (None, True, 2**63, 0.5, b"bin", time, [])),
+        *([b"a", msgpack.packb({"a": value})] for value in kinds),
         ["a,b,é,7".encode(), record],
         [b"\xde\0\x11" + b"\xa1a\x01" * 17],
         [msgpack.packb(number) for number in (1, -1, 2**40, 0.3, 1e300, "text")],
