@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from types import FrameType
 
@@ -16,23 +17,27 @@ class Signals:
 
     def __init__(self) -> None:
         self.is_decided: Callable[[], bool] = lambda: False
-        self._held = self._seen = False
+        self._held = False
+        announced, announce = os.pipe()
+        os.set_blocking(announce, False)
+        signal.set_wakeup_fd(announce, warn_on_full_buffer=False)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._handle)
+        threading.Thread(target=self._watch, args=[announced], name="signals", daemon=True).start()
 
     def hold(self) -> None:
         self._held = True
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        if self._seen:
-            return
-        self._seen = True
-        deadline = threading.Timer(GRACE_SECONDS, self._give_up)
-        deadline.daemon = True
-        deadline.start()
         if not self._held and not self.is_decided():
+            self._held = True
             raise KeyboardInterrupt(f"stopped by {signal.Signals(number).name}")
 
-    def _give_up(self) -> None:
+    def _watch(self, announced: int) -> None:
+        while os.read(announced, 1)[0] not in (signal.SIGINT, signal.SIGTERM):
+            pass
+        # Polars takes over SIGINT in a way that leaves a waiting main thread asleep; this wakes it.
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+        time.sleep(GRACE_SECONDS)
         log.error("could not end in time; the next run, or `forwarder cleanup`, settles this one")
         os._exit(3 if self.is_decided() else 1)

@@ -125,7 +125,8 @@ class RowWriter(Writer):
             try:
                 if id is not None:
                     self._send(self._connection, id)
-                return self._take_acks(self._connection, self._servers.options.window if chunk else 0)
+                self._take_acks(self._connection, self._servers.options.window if chunk else 0)
+                return
             except Unreachable:
                 self._connection = None
         if self._unacked:

@@ -33,9 +33,8 @@ class ExecOptions(Options):
     guess_plugins: list[str] = Field([], description="More guessers for `guess`.")
     exclude_guess_plugins: list[str] = Field([], description="Guessers that `guess` leaves out.")
     guess_sample_buffer_bytes: Size | None = Field(None, description="How much `guess` reads.")
-    preview_sample_buffer_bytes: Size | None = Field(None, description="How much `preview` reads to guess.")
 
-    ignored = frozenset({"page_size"})
+    ignored = frozenset({"page_size", "preview_sample_buffer_bytes"})
 
 
 class JobOptions(Options):

@@ -67,7 +67,7 @@ class Hosted:
 
     @property
     def state(self) -> str:
-        """open, prepared, committing or aborting while it has a record; then committed, aborted or unknown."""
+        """With a record: open, prepared, committing or aborting. Else committed, aborted or unknown."""
         ending = (read_state(self._receipt_path, *RECEIPT) or {}).get("state")
         if self.commit is None:
             return ending or "unknown"
@@ -79,10 +79,10 @@ class Hosted:
 
     def begin(self, call: Call, tag: str, peer: str) -> bool:
         """Gives whether all its destinations can stage."""
-        if self.state == "aborted" and call.again:
-            raise ForwarderError("the transaction was aborted on this daemon")
         if self.state == "aborting" or (self.state == "open" and not self._attach()):
             self._undo()  # Its routes have changed: the sender will find that its tasks must run again.
+        if self.state == "aborted" and call.again:
+            raise ForwarderError("the transaction was aborted on this daemon")
         if self.state in ("unknown", "aborted"):
             self._start(call, tag, peer)
         if self.state == "open":
@@ -155,6 +155,8 @@ class Hosted:
             for name in self.commit.unsettled:
                 self.commit.abandon(name)
         elif self.commit:
+            with suppress(OSError):  # It is written again below, once undoing has made room.
+                self._end("aborted", id)
             self._undo()
             self._tell("aborted", id)
         self._end("aborted", id)

@@ -14,11 +14,8 @@ from tests.support import ROOT
 
 
 def environment(**extra):
-    return {
-        **os.environ,
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), extra.pop("PYTHONPATH", "")])),
-        **extra,
-    }
+    variables = os.environ | extra
+    return variables | {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), variables.get("PYTHONPATH")]))}
 
 
 def wait_for(condition, what="the condition", seconds=60):
