@@ -18,7 +18,7 @@ def s3(request, tmp_path):
             json.loads(line)["id"] for o in bucket.objects().values() for line in o.splitlines()
         ),
         leftovers=lambda: [upload["Key"] for upload in bucket.uploads()],
-        replaces=True,
+        replaces=False,  # The names of hosted transactions never collide.
     )
 
 
