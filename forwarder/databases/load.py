@@ -155,7 +155,7 @@ class Load:
         page = db.quote("forwarder_page__")
         db.execute(f"CREATE TEMPORARY TABLE {page} ({self.definition(db)})")
         db.append(page, self.staging_columns, values)
-        db.analyze(page, [*self.keys, POSITION])
+        db.analyze(page, self.keys)
         self.merge(db, Rows(page, "1 = 1", len(values[0])))
         db.drop_table(page)
 
@@ -164,8 +164,10 @@ class Load:
         position = db.quote(POSITION)
         keyless = " OR ".join(f"{db.quote(key)} IS NULL" for key in self.keys)
         groups = f"{db.quote_all(self.keys)}, CASE WHEN {keyless} THEN {position} END"
-        last = f"SELECT MAX({position}) FROM {rows} GROUP BY {groups}"
-        return f"(SELECT * FROM {rows} AND {position} IN ({last})) S"
+        place = f"ROW_NUMBER() OVER (PARTITION BY {groups} ORDER BY {position} DESC) AS forwarder_place__"
+        # With `= 1`, or a join to each key's last position, PostgreSQL expects few rows and nests loops.
+        numbered = f"SELECT {db.quote_all(self.names)}, {position}, {place} FROM {rows}"
+        return f"(SELECT * FROM ({numbered}) N WHERE forwarder_place__ < 2) S"
 
     def same_key(self, db: Connection, key: Sequence[str] = ()) -> str:
         return " AND ".join(f"{self.target}.{name} = S.{name}" for name in map(db.quote, key or self.keys))

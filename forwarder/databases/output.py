@@ -216,7 +216,7 @@ class DatabaseOutput(Output):
             return
         load = self._load(db, txn)
         if load.merges:
-            db.analyze(rows.table, [*load.keys, ATTEMPT, POSITION])
+            db.analyze(rows.table, [*load.keys, ATTEMPT])
         if self._replaces:
             with db.transaction():
                 db.lock_staging(rows.table)

@@ -1,5 +1,8 @@
 """Databases under the real command."""
 
+import socket
+
+import msgpack
 import pytest
 import yaml
 
@@ -68,3 +71,18 @@ def test_a_wrong_password_is_neither_shown_nor_stored_and_holds_up_no_later_run(
     write_config(tmp_path / "job.yml", job | {"out": out})
     assert forwarder("run", "job.yml").returncode == 0
     assert mysql.sql("SELECT * FROM t") == [(1, "a")]
+
+
+def test_a_route_sets_aside_only_the_records_that_the_table_refuses(postgresql, daemon):
+    postgresql.sql(
+        "CREATE TABLE t (id bigint PRIMARY KEY, name varchar(3))", "INSERT INTO t VALUES (2, 'old')"
+    )
+    out = postgresql.config(table="t", mode="insert")
+    receiver = daemon({"routes": [{"match": "**", "flush_interval": 0.1, "columns": COLUMNS, "out": out}]})
+    names = {1: "a", 2: "dup", 3: "too long", 4: "d"}
+    with socket.create_connection(("127.0.0.1", receiver.port)) as agent:
+        agent.sendall(msgpack.packb(["app", [[0, {"id": id, "name": name}] for id, name in names.items()]]))
+    expected = [(1, "a"), (2, "old"), (4, "d")]
+    wait_for(lambda: postgresql.sql("SELECT * FROM t ORDER BY id") == expected, "the good records")
+    assert receiver.stop() == 0
+    assert postgresql.tables() == ["t"]

@@ -271,3 +271,23 @@ def test_staged_rows_follow_a_column_whose_type_was_changed(database, begins_aga
         run.begin()
     run.stage(page(n=[2.5])).prepare().commit()
     assert database.sql("SELECT n FROM t ORDER BY n") == [(1.0,), (2.5,)]
+
+
+@pytest.mark.parametrize("mode", ["merge", "merge_direct"])
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+def test_postgresql_plans_no_merge_that_compares_every_pair_of_rows(postgresql, monkeypatch, mode, key):
+    postgresql.sql(
+        f"CREATE TABLE t (id bigint {key}, n bigint)", "INSERT INTO t SELECT generate_series(1, 9000)"
+    )
+    execute, plans = PostgreSQL.execute, []
+
+    def explaining(db, sql, *parameters):
+        if sql.startswith(("UPDATE", "INSERT")) and "1 = 0" not in sql:
+            plans.append(str(execute(db, f"EXPLAIN {sql}")))
+        return execute(db, sql, *parameters)
+
+    monkeypatch.setattr(PostgreSQL, "execute", explaining)
+    ids = list(range(8000, 12000))
+    load(postgresql.config(table="t", mode=mode, merge_keys=["id"]), page(id=ids, n=ids))
+    assert len(plans) >= 2
+    assert [plan for plan in plans if "Nested Loop" in plan and "Index" not in plan] == []
