@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from forwarder.formats.csv.bulk import BulkReader, FieldTooLong, flags
+from forwarder.formats.csv.bulk import BulkReader, FieldTooLong, Span, flags
 from forwarder.formats.csv.irregular import ArrowDialect, IrregularRecords
 from forwarder.formats.csv.lines import LineBreaks, LineIndex
 from forwarder.formats.csv.options import CsvOptions
@@ -29,7 +29,7 @@ class Block:
 
 
 class _Division(NamedTuple):
-    regular: bytes
+    regular: list[Span]
     records: dict[int, Record]
     """The irregular ones, by their first line."""
     taken_lines: list[int]
@@ -55,7 +55,7 @@ class BlockReader:
 
     def _read(self, data: bytes, final: bool, index: LineIndex, irregular: IrregularRecords | None) -> Block:
         regular, records, taken_lines, end = self._divide(data, final, index, irregular)
-        columns, lines, left_out, line_count = self._bulk.read(regular, self._usual_width(regular))
+        columns, lines, left_out, line_count = self._bulk.read(data, regular, self._usual_width(data))
         rows = len(columns[0])
         columns = columns[: self._width] + [pa.nulls(rows, pa.string())] * (self._width - len(columns))
         line_count += len(taken_lines)
@@ -73,7 +73,7 @@ class BlockReader:
         self, data: bytes, final: bool, index: LineIndex, irregular: IrregularRecords | None
     ) -> _Division:
         """Take the irregular records out. With no search for them, all are."""
-        spans: list[tuple[int, int]] = []
+        spans: list[Span] = []
         records: dict[int, Record] = {}
         taken_lines: list[int] = []
         position = 0
@@ -91,18 +91,16 @@ class BlockReader:
             records[line] = record
             taken_lines += range(line, index.number_at(record.end) + 1)
             position = record.next
-        return _Division(_joined(data, spans), records, taken_lines, position)
+        return _Division(spans, records, taken_lines, position)
 
-    def _usual_width(self, regular: bytes) -> int:
+    def _usual_width(self, data: bytes) -> int:
         """Where rows may be shorter or longer, often all are."""
-        options, position, widths = self._options, 0, [self._width]
-        if options.allow_optional_columns or options.allow_extra_columns:
-            while position < len(regular) and len(widths) < 16:
-                record = self._tokenizer.record(regular, position, final=True)
-                widths += (
-                    [len(record.fields)] if record.fields and self._fits(len(record.fields)) else widths[:1]
-                )
-                position = record.next
+        position, widths = 0, [self._width]
+        if self._options.allow_optional_columns or self._options.allow_extra_columns:
+            while position < len(data) and len(widths) < 16:
+                record = self._tokenizer.record(data, position, final=True)
+                width, position = len(record.fields), record.next
+                widths.append(width if width and self._fits(width) else self._width)
         return max(widths, key=widths.count)
 
     def _fits(self, width: int) -> bool:
@@ -144,14 +142,3 @@ class BlockReader:
             if other != self._options.delimiter and text.count(other) == self._width - 1:
                 return f"too few columns: {counts}; is the delimiter {other!r}?"
         return f"too few columns: {counts}"
-
-
-def _joined(data: bytes, spans: list[tuple[int, int]]) -> bytes:
-    if len(spans) == 1:
-        return data[slice(*spans[0])]
-    pieces: list[bytes | memoryview] = []
-    for start, end in spans:
-        pieces.append(memoryview(data)[start:end])
-        if data.endswith(b"\r", start, end):  # Beside the next span's LF, two line breaks would be one.
-            pieces.append(b"\n")
-    return b"".join(pieces)

@@ -1,8 +1,9 @@
 """Regular records to columns of text, by Arrow's reader."""
 
 import codecs
+from contextlib import suppress
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,11 +13,12 @@ from forwarder.formats.arrays import only_where, text_bytes
 from forwarder.formats.csv.irregular import ArrowDialect
 from forwarder.formats.csv.options import NEWLINES, CsvOptions
 
+Span: TypeAlias = tuple[int, int]
 _LINE_BREAK = r"\r\n|\r|\n"
 
 
 class Bulk(NamedTuple):
-    """Lines are numbered from 0, in the text that was read."""
+    """Lines are numbered from 0, in the spans that were read."""
 
     columns: list[pa.Array]
     lines: pa.Array | None
@@ -35,13 +37,15 @@ class BulkReader:
         self._options = options
         self._dialect = dialect
         self._delimiter = options.delimiter.encode()
+        self._ragged = False
+        """Whether records of another width have been met. It affects only the speed."""
 
-    def read(self, text: bytes, width: int) -> Bulk:
-        """Read the records that have `width` fields."""
-        if not text:
+    def read(self, data: bytes, spans: list[Span], width: int) -> Bulk:
+        """Read the records that have `width` fields, in these stretches of whole records."""
+        if not spans:
             return Bulk([pa.array([], pa.string())] * width, None, [], 0)
-        quoted = bool(self._dialect.quote) and self._dialect.quote in text
-        columns, skipped = self._arrow_columns(text, width, quoted)
+        quoted = bool(self._dialect.quote) and self._dialect.quote in data
+        columns, skipped = self._arrow_columns(self._joined(data, spans), width, quoted)
         if quoted:
             longest = [pc.max(pc.binary_length(column)).as_py() or 0 for column in columns]
             longest += [len(row) for row in skipped.values()]
@@ -60,8 +64,27 @@ class BulkReader:
             lines, *columns = (values.filter(pc.invert(blank)) for values in [lines, *columns])
         return Bulk(columns, lines, left_out, line_count)
 
+    def _joined(self, data: bytes, spans: list[Span]) -> pa.Buffer:
+        """Arrow's own memory, so that its I/O thread can let go of it without the GIL."""
+        pieces: list[bytes | memoryview] = []
+        if data.startswith(codecs.BOM_UTF8, spans[0][0]):  # Here it is data, and Arrow drops one.
+            pieces.append(codecs.BOM_UTF8)
+        for start, end in spans:
+            if self._delimiter == self._dialect.delimiter:
+                pieces.append(memoryview(data)[start:end])
+            else:
+                pieces.append(data[start:end].replace(self._delimiter, self._dialect.delimiter))
+            if not data.endswith(b"\n", start, end):  # A CR and the next span's LF would be one line break.
+                pieces.append(b"\n")
+        joined = pa.allocate_buffer(sum(map(len, pieces)))
+        free = memoryview(joined).cast("B")
+        for piece in pieces:
+            free[: len(piece)] = piece
+            free = free[len(piece) :]
+        return joined
+
     def _arrow_columns(
-        self, text: bytes, width: int, quoted: bool
+        self, text: pa.Buffer, width: int, quoted: bool
     ) -> tuple[list[pa.Array], dict[int, bytes]]:
         """The columns, and the records of another width by their position among all records."""
         skipped: dict[int, bytes] = {}
@@ -70,35 +93,31 @@ class BulkReader:
             skipped[row.number - 1] = row.text.encode()
             return "skip"
 
-        if self._delimiter != self._dialect.delimiter:
-            text = text.replace(self._delimiter, self._dialect.delimiter)
-        if text.startswith(codecs.BOM_UTF8):  # Here it is data, and Arrow drops one.
-            text = codecs.BOM_UTF8 + text
-        if not text.endswith((b"\n", b"\r")):
-            text += b"\n"
         names = [str(index) for index in range(width)]
         null = self._options.null_string
-        # Arrow's I/O thread must not need the GIL to let go of its input. `read_csv` would start a
-        # thread for each call, and on a busy machine wait for it longer than the parsing takes.
-        source = pa.allocate_buffer(len(text))
-        memoryview(source).cast("B")[:] = text
-        table = pyarrow.csv.open_csv(
-            source,
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
-            pyarrow.csv.ParseOptions(
-                delimiter=self._dialect.delimiter.decode(),
-                quote_char=self._dialect.quote.decode() if quoted else False,
-                ignore_empty_lines=False,  # so that rows count lines
-                invalid_row_handler=skip,
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                check_utf8=False,
-                null_values=[(null or "").encode().replace(self._delimiter, self._dialect.delimiter)],
-                strings_can_be_null=True,
-                quoted_strings_can_be_null=null is not None,
-            ),
-        ).read_all()
+        reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names)
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self._dialect.delimiter.decode(),
+            quote_char=self._dialect.quote.decode() if quoted else False,
+            ignore_empty_lines=False,  # so that rows count lines
+        )
+        converting = pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()),
+            check_utf8=False,
+            null_values=[(null or "").encode().replace(self._delimiter, self._dialect.delimiter)],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=null is not None,
+        )
+        # `read_csv` starts a thread for each call, which is slow on a busy machine. `open_csv` does not,
+        # but may drop a handler from its I/O thread, and that aborts the process if Python is exiting.
+        table = None
+        if not self._ragged:
+            with suppress(pa.ArrowInvalid):
+                table = pyarrow.csv.open_csv(text, reading, parsing, converting).read_all()
+        if table is None:
+            self._ragged = True
+            parsing.invalid_row_handler = skip
+            table = pyarrow.csv.read_csv(text, reading, parsing, converting)
         return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns], skipped
 
     def _finish(self, values: pa.Array, multiline: bool, quoted: bool) -> pa.Array:

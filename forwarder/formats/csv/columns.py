@@ -34,8 +34,16 @@ class TypedColumn:
         if self._type in _LIKE_A_CODE:
             text = self._plain_numbers(text)
             if self._options.exact_numbers:
-                text = only_where(pc.invert(pc.match_substring_regex(text, _LIKE_A_CODE[self._type])), text)
+                text = self._without_codes(text)
         return parse_text(text, self._type, self._timestamps)
+
+    def _without_codes(self, text: pa.Array) -> pa.Array:
+        pattern = _LIKE_A_CODE[self._type]
+        # Short values that begin with 1 to 9 are most, and need not meet the slow pattern.
+        doubtful = pc.or_(pc.less(text, "1"), pc.greater(pc.binary_length(text), 15))
+        if not pc.match_substring_regex(text.filter(doubtful), pattern).true_count:
+            return text
+        return only_where(pc.invert(pc.match_substring_regex(text, pattern)), text)
 
     def _plain_numbers(self, text: pa.Array) -> pa.Array:
         separator, mark = self._options.thousands_separator, self._options.decimal_mark

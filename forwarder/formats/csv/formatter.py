@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, Literal, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from forwarder.config.options import Options
 from forwarder.contract import Formatter, FormatWriter
@@ -47,6 +47,11 @@ class CsvFormatterOptions(Options):
     default_timezone: str = Field("UTC", description="The zone in which timestamps are written.")
     default_timestamp_format: str = Field(DEFAULT_OUTPUT_FORMAT, description="How timestamps are written.")
     column_options: dict[str, TimestampOptions] = Field({}, description="Formats and zones by column name.")
+
+    @field_validator("quote", "escape", mode="before")
+    @classmethod
+    def _empty_is_the_default(cls, given: Any, about: ValidationInfo) -> Any:
+        return cls.model_fields[about.field_name or ""].default if given in ("", "\0") else given
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

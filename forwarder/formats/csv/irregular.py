@@ -3,6 +3,7 @@
 import re
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from forwarder.formats.csv.lines import LineIndex
 from forwarder.formats.csv.options import CsvOptions
@@ -42,6 +43,29 @@ class ArrowDialect:
             pattern = b"%b(?:%b|%b)" % (re.escape(escape), re.escape(escape), re.escape(quote))
             self.escape_signs.append((escape[:1], re.compile(pattern)))
         self.regular_quotes = _regular_quotes(options) if self.quote else None
+        self._standard = self.delimiter == delimiter and not (
+            options.trim_if_not_quoted or options.accepts_stray_quotes
+        )
+
+    def all_quotes_are_regular(self, data: bytes) -> bool:
+        """A quick proof for a whole block, without the GIL. False decides nothing.
+
+        Quotes open and close in turn. One that opens must follow a field's end or a quote, and one
+        that closes must precede the same.
+        """
+        if not self._standard or data.endswith(self.quote):
+            return False
+        codes = pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)])
+        is_quote = pc.equal(codes, pa.scalar(self.quote[0], pa.uint8()))
+        before = _as_bytes(codes[:-1].filter(is_quote[1:]))
+        before = b"\n" + before if data.startswith(self.quote) else before
+        after = _as_bytes(codes[1:].filter(is_quote[:-1]))
+        strangers = (before[::2] + after[1::2]).translate(None, b"\r\n" + self.delimiter + self.quote)
+        return len(after) % 2 == 0 and not strangers
+
+
+def _as_bytes(codes: pa.Array) -> bytes:
+    return bytes(codes.buffers()[1][: len(codes)]) if len(codes) else b""
 
 
 def _regular_quotes(options: CsvOptions) -> re.Pattern[bytes]:
@@ -78,6 +102,8 @@ class IrregularRecords:
         data, quote = self._data, self._dialect.quote
         stop = self._next_sign(start)
         if self._dialect.regular_quotes and (first := data.find(quote, start, stop)) >= 0:
+            if (start, stop) == (0, len(data)) and self._dialect.all_quotes_are_regular(data):
+                return stop
             limit = min(stop, self._last_quote + 64)
             reached = _match_end(self._dialect.regular_quotes, data, first, limit)
             stop = reached if reached < limit else stop

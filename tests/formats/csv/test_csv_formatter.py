@@ -43,6 +43,7 @@ def test_types_beyond_embulks():
     [
         (["x", None], {"quote_policy": "ALL", "null_string": "\\N"}, '"x","1"\n\\N,"1"\n'),
         (["N", "", None], {"null_string": "N"}, '"N",1\n,1\nN,1\n'),
+        (['a"b'], {"quote": "\0", "escape": ""}, '"a""b",1\n'),
         (["a'b", 'a"b'], {"quote": "'"}, "'a''b',1\na\"b,1\n"),
         (['a"\\', "a\\"], {"escape": "\\"}, '"a\\"\\\\",1\na\\,1\n'),
         (["a\r\nb\rc\n"], {"newline_in_field": "LF"}, '"a\nb\nc\n",1\n'),

@@ -5,13 +5,14 @@ import io
 import os
 import random
 import struct
+from itertools import product
 
 import pyarrow as pa
 import pytest
 
 from forwarder.errors import DataError
 from forwarder.formats.csv import formatter, lines
-from forwarder.formats.csv.irregular import IrregularRecords
+from forwarder.formats.csv.irregular import ArrowDialect, IrregularRecords
 from forwarder.formats.csv.tokenizer import Tokenizer
 from forwarder.pages import TIMESTAMP
 from tests.support.csv import csv_parser, parse, written
@@ -72,6 +73,13 @@ def test_bulk_reading_agrees_with_the_tokenizer(monkeypatch):
         assert result == parse(*file), seed
     assert sum(len(rows) for rows, _ in in_bulk) > 5 * len(SEEDS)
     assert sum(len(rejects) for _, rejects in in_bulk) > 5 * len(SEEDS)
+
+
+def test_quotes_are_proved_regular_only_if_they_are():
+    dialect = ArrowDialect(csv_parser("string").options)
+    texts = [bytes(text) + b"\n" for size in range(7) for text in product(b'a,"\n', repeat=size)]
+    for text in texts:
+        assert dialect.all_quotes_are_regular(text) == bool(dialect.regular_quotes.fullmatch(text)), text
 
 
 def test_blocks_do_not_change_the_result(monkeypatch):
