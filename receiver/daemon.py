@@ -6,7 +6,9 @@ import resource
 import signal
 import threading
 from contextlib import AsyncExitStack, suppress
+from typing import Any
 
+from forwarder.errors import describe
 from forwarder.log import log
 from protocol.native import IS_NATIVE
 from receiver import data_dir
@@ -73,10 +75,17 @@ async def serve(config: ReceiverConfig) -> None:
         if isinstance(route.for_agents, str):
             log.info("a route takes only jobs, and rejects events", route=route.name, why=route.for_agents)
     _raise_file_limit()
+    asyncio.get_running_loop().set_exception_handler(_log_fault)
     daemon = Daemon(config)
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, daemon.stop, number)
     await daemon.run()
+
+
+def _log_fault(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    error = context.get("exception")
+    log.error("an unexpected fault", where=context["message"], error=error and describe(error))
+    log.debug("the fault", exc_info=error)
 
 
 def _give_up() -> None:

@@ -21,7 +21,10 @@ _VERBS = {
 
 def main() -> NoReturn:
     startup.tune_process()
-    startup.leave(execute(sys.argv[1:]))
+    try:
+        startup.leave(execute(sys.argv[1:]))
+    except KeyboardInterrupt:  # while the libraries load
+        startup.leave(1)
 
 
 def execute(argv: Sequence[str]) -> int:

@@ -3,7 +3,7 @@
 import argparse
 from datetime import UTC, datetime
 
-from forwarder.cli.report import say
+from forwarder.cli.report import aligned, say
 from forwarder.engine.commit import Commit
 from forwarder.errors import ConfigError, nearest
 from receiver import data_dir
@@ -51,9 +51,7 @@ def _list(config: ReceiverConfig) -> None:
         oldest = f"{datetime.fromtimestamp(oldest_ns / 1e9, UTC):%Y-%m-%dT%H:%M:%SZ}" if oldest_ns else "-"
         remark = "" if name in configured else "not in the config"
         rows.append([name, str(records), str(size), oldest, str(cursor.directory), remark])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print("\n".join(aligned(rows, right=(1, 2))))
 
 
 def _rename(config: ReceiverConfig, old: str, new: str) -> None:

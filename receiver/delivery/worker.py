@@ -14,10 +14,11 @@ from receiver.delivery.rejects import publish
 from receiver.journal.store import Journal
 from receiver.routes import Route
 
-BATCH_SIZE = 64 << 20
+BATCH_SIZE = 32 << 20
 """A batch ends with the message that reaches it."""
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.2, 30
-_LOOK_SECONDS = 0.01
+# How often a busy journal is looked at: with events gathered, and with none.
+_LOOK_SECONDS, _IDLE_LOOK_SECONDS = 0.01, 0.05
 _IDLE_SECONDS = 1
 _UNROUTED_FLUSH_SECONDS = 1
 
@@ -59,6 +60,10 @@ class Worker:
     def lag_seconds(self) -> float:
         """How long its oldest undelivered event has waited."""
         return 0 if (oldest := self._oldest_ns) is None else max(0, time.time_ns() - oldest) / 1e9
+
+    @property
+    def _flush_interval(self) -> float:
+        return self.route.options.flush_interval if self.route else _UNROUTED_FLUSH_SECONDS
 
     def drain(self) -> None:
         """Deliver what is there without waiting, and end at the journal's end or at the first failure."""
@@ -133,7 +138,7 @@ class Worker:
                 return self._batch(gathering, now, now)
             if draining:
                 return None
-            self._wait(gathering.end, left)
+            self._wait(gathering, left)
             waited = True
 
     def _gather(self, gathering: _Gathering) -> bool:
@@ -141,9 +146,8 @@ class Worker:
         end, limit = self._journal.end, min(BATCH_SIZE, self._journal.max_size // 4)
         for frame in self.cursor.frames(self._journal, gathering.end, end):
             if not gathering.size:
-                interval = self.route.options.flush_interval if self.route else _UNROUTED_FLUSH_SECONDS
                 gathering.start, self._oldest_ns = frame.position, frame.arrived_ns
-                gathering.due = time.monotonic() + interval - self.lag_seconds
+                gathering.due = time.monotonic() + self._flush_interval - self.lag_seconds
             gathering.size += frame.end - frame.position
             gathering.newest_ns = frame.arrived_ns
             if gathering.size >= limit:
@@ -155,12 +159,13 @@ class Worker:
             self._move(end)
         return False
 
-    def _wait(self, seen: int, seconds: float) -> None:
-        self._draining.wait(min(seconds, _LOOK_SECONDS))  # not a look for every sync
+    def _wait(self, gathering: _Gathering, seconds: float) -> None:
+        pause = min(seconds, _LOOK_SECONDS if gathering.size else _IDLE_LOOK_SECONDS, self._flush_interval)
+        self._draining.wait(pause)
         with self._journal.changed:
             self._journal.changed.wait_for(
-                lambda: self._journal.end > seen or self._draining.is_set(),
-                min(seconds - _LOOK_SECONDS, _IDLE_SECONDS),
+                lambda: self._journal.end > gathering.end or self._draining.is_set(),
+                min(seconds - pause, _IDLE_SECONDS),
             )
 
     def _join_timeout(self) -> float | None:

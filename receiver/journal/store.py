@@ -1,6 +1,8 @@
 """Appending to the journal, and deleting what every route has delivered."""
 
+import errno
 import os
+import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +16,7 @@ from receiver.journal.segments import OwnedSegments, Segment
 from receiver.spool import in_steps
 
 _LARGEST_SEGMENT = 64 << 20
+_RESERVE = 64 << 20
 _JOINED_WRITE = 64 << 10
 _sync_data = getattr(os, "fdatasync", os.fsync)
 
@@ -49,6 +52,7 @@ class Journal(OwnedSegments):
     def append(self, drafts: Sequence[Draft]) -> None:
         """Write and sync all of them or, with an OSError, none."""
         self.seal()
+        self._leave_room(sum(len(draft.entries) for draft in drafts))
         segment = self._unsealed or Segment(self.directory / f"{self.end:020}.journal", self.end, 0)
         if self._file is None:
             self._file = os.open(segment.path, os.O_WRONLY | os.O_CREAT, 0o666)
@@ -105,6 +109,13 @@ class Journal(OwnedSegments):
                 self.size -= segment.size
                 self.changed.notify_all()
 
+    def _leave_room(self, size: int) -> None:
+        """On a disk filled to its last byte, no route could record the progress that frees it."""
+        disk = shutil.disk_usage(self.directory)
+        if disk.total and disk.free - size < min(_RESERVE, disk.total // 20):
+            self.close()  # so that the last file is sealed, and deleted once delivered
+            raise OSError(errno.ENOSPC, "the disk is nearly full", str(self.directory))
+
     def _recover(self, last: Segment) -> None:
         # A killed process leaves frames that it never synced, and their resends will now be acked.
         with last.path.open("rb") as file:
@@ -118,6 +129,8 @@ class Journal(OwnedSegments):
         with suppress(OSError):  # the next try writes over it anyway
             if segment.size:
                 os.ftruncate(file, segment.size)
+                os.fsync(file)
+                self.close()
             else:
                 self.close()
                 segment.path.unlink()

@@ -23,6 +23,7 @@ def site(tmp_path, monkeypatch):
     log.configure()
     site.log_file.close()
     assert "Traceback" not in site.log_path.read_text()
+    assert not site.logged("unexpected fault")
 
 
 @pytest.fixture

@@ -62,6 +62,11 @@ def test_a_guarded_public_address_is_valid(site, verb, security):
     assert verb("check")[0] == 0
 
 
+def test_transactions_are_listed_beside_a_running_daemon(site, verb):
+    site.start()
+    assert verb("transactions")[0] == 0
+
+
 def test_version_and_usage(capsys):
     for arguments, code in [(["--version"], 0), (["--help"], 0), ([], 2), (["a.yml", "b.yml"], 2)]:
         with pytest.raises(SystemExit) as exit:

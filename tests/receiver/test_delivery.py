@@ -1,13 +1,15 @@
 """Routes: copies, columns, bad data, outages and Docker's lines."""
 
+import sqlite3
 import threading
+from contextlib import closing
 
 import msgpack
 import pytest
 
 from receiver.delivery import partial_lines
 from receiver.routes import Route
-from tests.receiver.harness import TIME, files, numbered, route, until
+from tests.receiver.harness import TIME, Site, event_time, files, numbered, route, until
 
 CSV = {"file_ext": "csv", "formatter": {"type": "csv", "header_line": False, "newline": "LF"}}
 
@@ -140,6 +142,37 @@ def test_routes_can_be_replaced_while_it_runs(site):
     site.send("a", numbered([2]))
     site.stop()
     assert (site.numbers("old"), site.numbers("new")) == ([1], [2])
+
+
+def test_rule_9_a_tables_constraint_rejects_only_its_rows(site):
+    with closing(sqlite3.connect("events.db")) as database:
+        database.execute("CREATE TABLE events (n INTEGER PRIMARY KEY CHECK (n > 0))")
+        out = {"type": "sqlite", "database": "events.db", "table": "events", "mode": "insert"}
+        site.configure(route(columns=[{"name": "n", "type": "long"}], out=out)).start()
+        site.send("a", numbered([1, -2, 3, 1, 5]))
+        until(lambda: len(site.rejects()) == 2)
+        site.stop()
+        assert database.execute("SELECT n FROM events").fetchall() == [(1,), (3,), (5,)]
+    assert sorted(reject["record"]["n"] for reject in site.rejects()) == [-2, 1]
+
+
+def test_a_route_relays_batch_after_batch_with_tags_and_times(site):
+    (site.path / "next").mkdir()
+    following = Site(site.path / "next")
+    following.configure(route(tag_key="tag", time_key="time"), data_dir=str(following.data)).start()
+    try:
+        out = {"type": "forward", "servers": [{"host": "127.0.0.1", "port": following.port}]}
+        site.configure(route(out=out)).start()
+        for n in (1, 2, 3):
+            site.send(f"tag.{n}", [[event_time(TIME, n), {"n": n}]])
+            relayed = site.await_records(n)
+        site.stop()
+    finally:
+        following.stop()
+        following.log_file.close()
+    times = "2023-11-14T22:13:20.00000000{}Z"
+    assert relayed == [{"n": n, "tag": f"tag.{n}", "time": times.format(n)} for n in (1, 2, 3)]
+    assert site.daemon.broker.router.workers["main"].counts.retries == 0
 
 
 def piece(id, ordinal, text, last=False, source="stdout"):

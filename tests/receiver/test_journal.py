@@ -4,6 +4,7 @@ import errno
 import gzip
 import os
 import shutil
+from types import SimpleNamespace
 
 import msgpack
 import pytest
@@ -137,6 +138,23 @@ def test_a_full_disk_is_a_pause_and_never_an_ack(site, monkeypatch, call, earlie
     site.start().stop()
     assert site.numbers() == [*earlier, 1]
     assert not site.logged("damaged")
+
+
+def test_a_disk_smaller_than_the_journal_frees_itself_once_the_output_is_back(stalled, monkeypatch):
+    site = stalled
+
+    def small_disk(path):
+        return SimpleNamespace(total=20_000, free=20_000 - site.daemon.broker.journal.size)
+
+    monkeypatch.setattr(store.shutil, "disk_usage", small_disk)
+    with site.start().connect() as client:
+        assert client.acked("a", numbered([1], text="x" * 10_000))
+        client.send(msgpack.packb(["a", numbered([2], text="x" * 9500), {"chunk": "c"}]))
+        assert "nearly full" in until(lambda: site.logged("cannot write the journal"))[0]["error"]
+        (site.path / "down").unlink()
+        assert client.reply() == {"ack": "c"}
+    site.stop()
+    assert site.numbers() == [1, 2]
 
 
 def test_a_full_disk_pauses_a_message_that_is_being_spooled(site, monkeypatch):
