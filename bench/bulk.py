@@ -1,0 +1,130 @@
+"""The bulk job: one CSV file to local CSV, to a daemon that drops a column and to one that keeps errors."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+
+from bench.checks import consume
+from bench.configs import DROP_AGENT, ONLY_ERRORS, OURS, files, job, one_route, run_job
+from bench.data import HEADER, SLIM_HEADER, CsvLog, csv_log
+from bench.harness import Bench, Sample, daemons, timed
+from bench.results import Result, ratios, throughput
+from tests.support.processes import Daemon
+from tests.support.proxy import Proxy
+
+ROWS = 3_000_000
+SLIM = one_route(files("csv"), DROP_AGENT)
+ERRORS = one_route(files("jsonl"), ONLY_ERRORS)
+_WARM_UP_ROWS = 20_000
+
+
+def bulk(bench: Bench) -> Result:
+    log = csv_log(bench.cache, bench.scaled(ROWS))
+    with _bulk_job(bench) as run:
+        contenders = {OURS: partial(run, log)}
+        try:
+            peer = f"DuckDB {metadata.version('duckdb')}"
+            contenders[peer] = partial(_duckdb, bench.folder / "duckdb", log)
+        except metadata.PackageNotFoundError:
+            bench.missing.append(peer := "DuckDB")
+        samples = bench.interleave(contenders)
+    return Result("Bulk job", throughput(samples), ratios(samples, peer, {OURS: "Bulk job"}, 1.5))
+
+
+def tenfold(bench: Bench) -> Result:
+    rows, usual, large = bench.scaled(ROWS), "the usual input", "ten times the input"
+    # Each size has its own daemons, so that their peaks are apart.
+    with _bulk_job(bench, "usual") as first, _bulk_job(bench, "large") as second:
+        samples = bench.interleave(
+            {
+                usual: partial(first, csv_log(bench.cache, rows)),
+                large: partial(second, csv_log(bench.cache, 10 * rows)),
+            }
+        )
+    labels = {large: f"Bulk job, {large}"}
+    return Result("Ten times the input", throughput(samples), ratios(samples, usual, labels))
+
+
+def irregular(bench: Bench) -> Result:
+    variants = {"the plain file": "plain", "one bad row in 10,000": "bad-rows", "a quoted column": "quoted"}
+    logs = {name: csv_log(bench.cache, bench.scaled(ROWS), variant) for name, variant in variants.items()}
+    with _bulk_job(bench) as run:
+        samples = bench.interleave({name: partial(run, log) for name, log in logs.items()})
+    plain, *others = variants
+    labels = {name: f"Bulk job, {name}" for name in others}
+    return Result("Bad rows and quotes", throughput(samples), ratios(samples, plain, labels, 0.5))
+
+
+def round_trip(bench: Bench) -> Result:
+    log, near, far = csv_log(bench.cache, bench.scaled(ROWS)), "a proxy with no delay", "a 50 ms round trip"
+    with _bulk_job(bench) as run:
+        samples = bench.interleave({near: partial(run, log, 0.0), far: partial(run, log, 0.05)})
+    return Result("A slow link", throughput(samples), ratios(samples, near, {far: f"Bulk job, {far}"}))
+
+
+def fan_out(bench: Bench) -> Result:
+    log = csv_log(bench.cache, bench.scaled(ROWS))
+    counts = {"1 daemon": 1, "2 daemons": 2, "4 daemons": 4, "8 daemons": 8}
+    with daemons(bench.folder, {f"daemon{n}": SLIM for n in range(8)}) as started:
+
+        def run(log: CsvLog, count: int) -> Sample:
+            chosen = dict(list(started.items())[:count])
+            config = job(log, {"type": "null"}, {name: daemon.port for name, daemon in chosen.items()})
+            sample = run_job(bench.folder, config, log.rows, _pids(chosen))
+            for daemon in chosen.values():
+                consume(daemon.folder / "out", log.slim, SLIM_HEADER)
+            sample.memory = {"job": sample.memory.pop("job"), "largest daemon": max(sample.memory.values())}
+            return sample
+
+        run(_warm_up_log(bench), 8)
+        samples = bench.interleave({name: partial(run, log, count) for name, count in counts.items()})
+    one, *others = counts
+    labels = {name: f"Fan-out to {name}" for name in others}
+    return Result("Fan-out", throughput(samples), ratios(samples, one, labels))
+
+
+@contextmanager
+def _bulk_job(bench: Bench, subfolder: str = "") -> Iterator[Callable[..., Sample]]:
+    """Start the two daemons, and give a function that runs the job and checks it."""
+    folder = bench.folder / subfolder
+    with daemons(folder, {"slim": SLIM, "errors": ERRORS}) as started:
+
+        def run(log: CsvLog, delay: float | None = None) -> Sample:
+            ports = {name: daemon.port for name, daemon in started.items()}
+            with ExitStack() as stack:
+                if delay is not None:
+                    ports = {name: stack.enter_context(Proxy(to, delay)).port for name, to in ports.items()}
+                sample = run_job(folder, job(log, files("csv"), ports), log.rows, _pids(started))
+            _check(log, folder / "out", folder / "slim/out", folder / "errors/out")
+            return sample
+
+        run(_warm_up_log(bench))
+        yield run
+
+
+def _warm_up_log(bench: Bench) -> CsvLog:
+    """A daemon imports its plugins' libraries in its first job, which a running one has behind it."""
+    return csv_log(bench.cache, min(_WARM_UP_ROWS, bench.scaled(ROWS)))
+
+
+def _duckdb(folder: Path, log: CsvLog) -> Sample:
+    outputs = [folder / name for name in ("whole", "slim", "errors")]
+    for output in outputs:
+        output.mkdir(parents=True, exist_ok=True)
+    command = [sys.executable, "-P", Path(__file__).with_name("duckdb_job.py"), log.path]
+    sample = timed("DuckDB", command, folder, log.rows)
+    _check(log, *outputs)
+    return sample
+
+
+def _check(log: CsvLog, whole: Path, slim: Path, errors: Path) -> None:
+    consume(whole, log.whole, HEADER)
+    consume(slim, log.slim, SLIM_HEADER)
+    consume(errors, log.errors)
+
+
+def _pids(started: Mapping[str, Daemon]) -> dict[str, int]:
+    return {name: daemon.process.pid for name, daemon in started.items()}
