@@ -130,8 +130,8 @@ class Connection(ABC):
         """A date or time that `stream` gave, as `last_record` keeps it."""
         if column.kind not in ("datetime", "instant"):
             return text
-        seconds, _, fraction = text.removesuffix("+00").replace(" ", "T").partition(".")
-        return f"{seconds}.{fraction:0<6}{'Z' if column.kind == 'instant' else ''}"
+        moment = self.parse_time(text, column).isoformat(timespec="microseconds")
+        return f"{moment}Z" if column.kind == "instant" else moment
 
     # Reading
 

@@ -291,3 +291,16 @@ def test_postgresql_plans_no_merge_that_compares_every_pair_of_rows(postgresql, 
     load(postgresql.config(table="t", mode=mode, merge_keys=["id"]), page(id=ids, n=ids))
     assert len(plans) >= 2
     assert [plan for plan in plans if "Nested Loop" in plan and "Index" not in plan] == []
+
+
+@on_servers
+def test_reading_a_view_takes_only_the_right_to_select(database):
+    name = database.config().get("schema") or database.config()["database"]
+    if database.type == "postgresql":
+        user = name
+        database.sql(f"CREATE USER {user} PASSWORD 'pw'", f"GRANT USAGE ON SCHEMA {name} TO {user}")
+    else:
+        user = f"{name}@'127.0.0.1'"
+        database.sql(f"CREATE USER {user} IDENTIFIED BY 'pw'")
+    database.sql("CREATE VIEW v AS SELECT 1 AS id", f"GRANT SELECT ON v TO {user}")
+    assert read(database.config(table="v", user=name, password="pw")) == {"id": [1]}

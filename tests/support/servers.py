@@ -115,7 +115,8 @@ class MariaDB(Server):
         shared += [f"--tmpdir={self.folder}"]
         shared += [] if durable else ["--innodb-flush-method=nosync", "--debug-no-sync"]
         self._install(find_program("mariadb-install-db"), *shared, "--skip-test-db", "--skip-name-resolve")
-        grant = f"SET NAMES utf8mb4;\nGRANT ALL ON *.* TO {USER}@'{self.host}' IDENTIFIED BY '{PASSWORD}';\n"
+        grant = "SET NAMES utf8mb4;\n"
+        grant += f"GRANT ALL ON *.* TO {USER}@'{self.host}' IDENTIFIED BY '{PASSWORD}' WITH GRANT OPTION;\n"
         self.command = [
             find_program("mariadbd"),
             *shared,

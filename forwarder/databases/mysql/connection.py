@@ -15,6 +15,7 @@ from pymysql.constants import CLIENT, FIELD_TYPE, FLAG
 from forwarder.databases.catalog import Column, Kind, ResultColumn, Table, group_keys, kind_by_pattern
 from forwarder.databases.connection import Conflict, Connection, Disconnected, fetch_pieces
 from forwarder.databases.mysql.options import MySQLProperties
+from forwarder.databases.options import OutputOptions
 from forwarder.databases.values import as_text, to_hex
 from forwarder.errors import ConfigError, DataError, ForwarderError
 from forwarder.formats.arrays import only_where, per_distinct, text_bytes
@@ -232,31 +233,32 @@ class MySQL(Connection):
     def describe(self, name: str, *, staging: bool = False) -> Table | None:
         if not (engines := self._about("SELECT engine FROM {}.tables WHERE {}", name, staging)):
             return None
-        table = self.qualified(name, staging=staging)
+        table, engine = self.qualified(name, staging=staging), engines[0][0]
         columns = self.execute(f"SHOW FULL COLUMNS FROM {table}")
         unique = [row for row in self.execute(f"SHOW INDEX FROM {table}") if row[1] == "0"]
         keys = group_keys((row[2], row[4]) for row in unique)
-        # With its names and texts taken out, the definition shows any constraint or partitioning.
-        definition = re.sub(r"`[^`]*`|'[^']*'", "", self.execute(f"SHOW CREATE TABLE {table}")[0][1])
-        triggers = self.execute(
-            "SELECT 1 FROM information_schema.triggers "
-            "WHERE event_object_schema = %s AND event_object_table = %s",
-            self._database(staging),
-            name,
-        )
-        emptied = getattr(self.options, "mode", "") == "truncate_insert"
+        partial_key = any(row[7] or not row[4] for row in unique)  # On a prefix or an expression.
+        is_target = isinstance(self.options, OutputOptions) and not staging
         return Table(
             name,
             [_column(*row[:4], *row[5:7]) for row in columns],
             primary_key=keys.get("PRIMARY", []),
             unique_keys=list(keys.values()),
-            has_rules=bool(
-                triggers
-                or re.search("CONSTRAINT|CHECK|PARTITION|GENERATED| VIEW ", definition)
-                or any(row[7] or not row[4] for row in unique)  # A prefix or an expression.
-                or (emptied and self._referrers(name))
-            ),
-            transactional=engines[0][0] not in ("MyISAM", "Aria", "MEMORY", "ARCHIVE", "CSV", "MRG_MyISAM"),
+            # A view has no engine, and its definition takes a further privilege to see.
+            has_rules=is_target and (not engine or partial_key or self._has_rules(name)),
+            transactional=engine not in ("MyISAM", "Aria", "MEMORY", "ARCHIVE", "CSV", "MRG_MyISAM"),
+        )
+
+    def _has_rules(self, name: str) -> bool:
+        definition = self.execute(f"SHOW CREATE TABLE {self.qualified(name)}")[0][1]
+        triggers = (
+            "SELECT 1 FROM information_schema.triggers "
+            "WHERE event_object_schema = %s AND event_object_table = %s"
+        )
+        return bool(
+            re.search("CONSTRAINT|CHECK|PARTITION|GENERATED", re.sub(r"`[^`]*`|'[^']*'", "", definition))
+            or self.execute(triggers, self.options.database, name)
+            or (self.options.mode == "truncate_insert" and self._referrers(name))
         )
 
     def _about(self, query: str, name: str, staging: bool = False) -> list[Any]:
