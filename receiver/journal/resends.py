@@ -6,14 +6,15 @@ import os
 import struct
 from collections import deque
 from collections.abc import Iterator
+from itertools import chain, pairwise
 from pathlib import Path
 
-import msgpack
 import xxhash
 
 from forwarder.durable import write_atomically
 from forwarder.errors import ForwarderError
 from forwarder.log import log
+from protocol.entries import split
 from protocol.native import Buffer
 from protocol.native.heads import Type, read_head
 from receiver.spool import LARGEST_IN_MEMORY, in_steps
@@ -27,12 +28,12 @@ def resend_key(tag: str, chunk: bytes, checksum: int, size: int) -> bytes:
     return xxhash.xxh3_128_digest(struct.pack("<QQI", checksum, size, len(name)) + name + chunk)
 
 
-def is_content_hash(chunk: bytes, entries: Buffer, events: int) -> bool:
+def is_content_hash(chunk: bytes, entries: Buffer) -> bool:
     """Whether the id is Fluent Bit's: the start of the entries' SHA-512, as hex or Base64."""
     kind, start, end, _ = read_head(chunk, 0)
     if kind is not Type.STR or end - start not in (24, 32):
         return False
-    for hashed in [entries, *(_as_fluent_bit_stores(entries) if events == 1 else ())]:
+    for hashed in chain([entries], _as_fluent_bit_stores(entries)):
         state = hashlib.sha512()
         for step in in_steps(hashed):
             state.update(step)
@@ -42,21 +43,30 @@ def is_content_hash(chunk: bytes, entries: Buffer, events: int) -> bool:
     return False
 
 
-def _as_fluent_bit_stores(entry: Buffer) -> Iterator[bytes]:
-    """In Message mode it hashes `[[time, {}], record]`, in which each map has a short or a long head."""
-    _, _, time_start, length = read_head(entry, 0)
-    if length != 2 or len(entry) > LARGEST_IN_MEMORY:
+def _as_fluent_bit_stores(entries: Buffer) -> Iterator[bytes]:
+    """In Message mode and with integer times, it hashes its own form of them: `[[time, {}], record]`.
+
+    There, the metadata and the records each have either the shortest or the longest head.
+    """
+    if len(entries) > LARGEST_IN_MEMORY:
         return
-    kind, _, time_end, _ = read_head(entry, time_start)
-    if kind not in (Type.INTEGER, Type.EXT) or read_head(entry, time_end)[0] is not Type.MAP:
-        return
-    time = bytes(entry[time_start:time_end])
-    if kind is Type.INTEGER:
-        time = b"\xd7\x00" + struct.pack(">II", msgpack.unpackb(time) & 0xFFFFFFFF, 0)
-    _, _, start, children = read_head(entry, time_end)
-    for metadata in (b"\x80", struct.pack(">BI", 0xDF, 0)):
-        for head in (entry[time_end:start], struct.pack(">BI", 0xDF, children // 2)):
-            yield b"".join([b"\x92\x92", time, metadata, head, entry[start:]])
+    events: list[tuple[bytes, bytes, bytes, bytes]] = []
+    for part in split(entries, 0):
+        offsets = memoryview(part.offsets).cast("B").cast("i")
+        for time, (start, end) in zip(
+            memoryview(part.times).cast("B").cast("q"), pairwise(offsets), strict=True
+        ):
+            record = bytes(part.records[start:end])
+            _, _, body, children = read_head(record, 0)
+            opening = b"\x92\x92\xd7\x00" + struct.pack(">II", time // 10**9, 0)
+            events.append((opening, record[:body], _long_map_head(children // 2), record[body:]))
+    for metadata in (b"\x80", _long_map_head(0)):
+        yield b"".join(opening + metadata + short + body for opening, short, _, body in events)
+        yield b"".join(opening + metadata + long + body for opening, _, long, body in events)
+
+
+def _long_map_head(length: int) -> bytes:
+    return struct.pack(">BI", 0xDF, length)
 
 
 class ResendWindow:

@@ -147,7 +147,7 @@ class JournalWriter:
         if message.chunk:
             key = resend_key(message.tag, message.chunk, summed, len(entries))
             seen = key in self._draft_keys or key in self._journal.resends
-            if seen and not (whole_seconds and is_content_hash(message.chunk, entries, events)):
+            if seen and not (whole_seconds and is_content_hash(message.chunk, entries)):
                 self.counts.repeats += 1
                 return
             self._draft_keys.add(key)

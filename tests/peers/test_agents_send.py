@@ -91,7 +91,6 @@ def test_fluentd(tmp_path, sites, certificates):
           </server>
           <buffer>
             flush_interval 0.1
-            chunk_limit_records 100
           </buffer>
         </store>
         """
@@ -154,15 +153,16 @@ def test_fluent_bits_real_repeats_with_whole_seconds_are_kept(tmp_path, start):
     modes |= {"single": MESSAGE_MODE, "single-integer": MESSAGE_MODE | modes["integer"]}
     sites = {name: start(name) for name in modes}
     outputs = [forward(site.port, **ACKS, **modes[name]) for name, site in sites.items()]
-    (tmp_path / "in.jsonl").write_text('{"t": "1700000000", "n": 1}\n')
+    lines = [json.dumps({"t": "1700000000", "n": n, "nested": {"a": [n]}}) + "\n" for n in (1, 2, 3)]
+    (tmp_path / "in.jsonl").write_text("".join(lines))
     for run in (1, 2):
         with peers.fluent_bit(tmp_path, *tail(tmp_path, time_key="t", time_format="%s"), *outputs) as peer:
-            peer.until(
-                lambda run=run: all(sum(s.daemon.broker.intake.counts.acks) >= run for s in sites.values())
-            )
+            for name, site in sites.items():
+                acks, due = site.daemon.broker.intake.counts.acks, run * (3 if "single" in name else 1)
+                peer.until(lambda acks=acks, due=due: sum(acks) >= due)
     for name, site in sites.items():
         site.stop()
-        assert site.numbers() == [1, 1], name
+        assert site.numbers() == [1, 1, 2, 2, 3, 3], name
 
 
 def test_fluent_bits_metrics_are_set_aside(tmp_path, start):
