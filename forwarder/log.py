@@ -1,15 +1,38 @@
 """Structured logs on stderr: readable on a terminal, one JSON object a line elsewhere."""
 
 import sys
+import unicodedata
 from typing import Any, TextIO
 
-import structlog
+# structlog would load Rich, for tracebacks that we do not print, at a sixth of a command's start-up time.
+_rich = sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
+import structlog  # noqa: E402
 
+if _rich is None:
+    del sys.modules["rich"]
+
+_JOINERS = "\u200c\u200d"
 LEVELS = {"trace": 10, "debug": 10, "info": 20, "warn": 30, "warning": 30, "error": 40, "fatal": 50}
 
 log: Any = structlog.get_logger()
 settings: dict[str, Any] = {}
 """The level and the file's path, for a child process to log in the same way."""
+
+
+def printable(text: str) -> str:
+    """The text with everything that could steer a terminal spelt as an escape."""
+    if text.isprintable():
+        return text
+    return "".join(
+        character
+        if character.isprintable() or character in _JOINERS or unicodedata.category(character) == "Zs"
+        else character.encode("unicode_escape").decode()
+        for character in text
+    )
+
+
+def _escape(logger: object, level: str, event: dict[str, Any]) -> dict[str, Any]:
+    return {key: printable(value) if isinstance(value, str) else value for key, value in event.items()}
 
 
 class _Sink:
@@ -33,7 +56,11 @@ def configure(level: str = "info", file: TextIO | None = None) -> None:
     settings.update(level=level, path=getattr(file, "name", None))
     terminal = file is None and sys.stderr.isatty()
     renderer: list[Any] = (
-        [structlog.processors.TimeStamper(fmt="%H:%M:%S", utc=False), structlog.dev.ConsoleRenderer()]
+        [
+            _escape,
+            structlog.processors.TimeStamper(fmt="%H:%M:%S", utc=False),
+            structlog.dev.ConsoleRenderer(),
+        ]
         if terminal
         else [
             structlog.processors.TimeStamper(fmt="iso"),

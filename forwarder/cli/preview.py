@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import pyarrow as pa
 
-from forwarder.cli.preview_table import printable, table, vertical
+from forwarder.cli.preview_table import table, vertical
 from forwarder.config.document import read_config
 from forwarder.config.options import parse_options
 from forwarder.config.tree import located
@@ -16,7 +16,7 @@ from forwarder.contract import Filter, Input, Rejected, Task
 from forwarder.engine.job_config import JobOptions
 from forwarder.engine.pipeline import Branch, Destination, Pipeline
 from forwarder.errors import ForwarderError
-from forwarder.log import log
+from forwarder.log import log, printable
 from forwarder.pages import Page
 from forwarder.registry import load_plugin
 

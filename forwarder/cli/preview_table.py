@@ -1,27 +1,12 @@
 """Rows for a person to read, laid out as Embulk's preview has them."""
 
-import unicodedata
-
 import pyarrow as pa
 from rich.cells import cell_len
 
 from forwarder.formats.text import to_text
 from forwarder.formats.timestamps import TimestampFormatter
+from forwarder.log import printable
 from forwarder.pages import type_name
-
-_JOINERS = "\u200c\u200d"
-
-
-def printable(text: str) -> str:
-    """The text with everything that could steer a terminal spelt as an escape."""
-    if text.isprintable():
-        return text
-    return "".join(
-        character
-        if character.isprintable() or character in _JOINERS or unicodedata.category(character) == "Zs"
-        else character.encode("unicode_escape").decode()
-        for character in text
-    )
 
 
 def table(rows: pa.Table) -> str:

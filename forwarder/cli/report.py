@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from forwarder.errors import ConfigError, describe
+from forwarder.log import printable
 
 if TYPE_CHECKING:
     from forwarder.engine.relay import Share
@@ -27,7 +28,7 @@ _CLOSING = {
 
 def say(*lines: str) -> None:
     with suppress(OSError):  # The exit code still tells.
-        print("\n".join(lines), file=sys.stderr, flush=True)
+        print("\n".join(map(printable, "\n".join(lines).split("\n"))), file=sys.stderr, flush=True)
 
 
 def explain(error: BaseException) -> str:
@@ -69,7 +70,7 @@ def _table(shares: "list[Share]") -> list[str]:
 
 def aligned(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[str]:
     """A table's lines. Cells may come from a sender, so control characters are spelt out."""
-    rows = [[cell if cell.isprintable() else ascii(cell) for cell in row] for row in rows]
+    rows = [[*map(printable, row)] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     pads = [str.rjust if position in right else str.ljust for position in range(len(widths))]
     return ["  ".join(map(operator.call, pads, row, widths)).rstrip() for row in rows]

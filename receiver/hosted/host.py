@@ -75,6 +75,7 @@ class Host:
     async def stop(self) -> None:
         self._stopped.set()
         await asyncio.to_thread(self.store.stop)
+        self._lock.close()
 
     def session(self, link: "Link") -> Session:
         return Session(self, link)

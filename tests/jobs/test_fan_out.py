@@ -1,6 +1,7 @@
 """A job, its copies and its daemons, with nothing crashing."""
 
 import json
+from pathlib import Path
 
 import msgpack
 import psutil
@@ -267,7 +268,7 @@ def test_bad_rows_are_kept_and_counted_for_each_destination(tmp_path, forwarder)
         "out": [5, 3, 1, 1],
     }
     (path,) = json.loads((tmp_path / "report.json").read_text())["rejects"]
-    rejects = [json.loads(line) for line in open(path)]
+    rejects = [json.loads(line) for line in Path(path).read_text().splitlines()]
     (unread,) = (each for each in rejects if "text" in each)
     assert (unread["file"], unread["line"], unread["text"]) == ("in/a.csv", 2, "oops,x")
     assert "'id'" in unread["reason"]

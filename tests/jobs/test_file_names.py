@@ -1,0 +1,62 @@
+import os
+
+import msgpack
+import pyarrow as pa
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from forwarder import records
+from forwarder.contract import Transaction
+from forwarder.outputs.file_names import FileNames
+
+JOB = Transaction("id", pa.schema([]), 1700000000.25)
+
+
+def hosted(tag="a.b"):
+    return Transaction("id", pa.schema([]), 1700000000.25, hosted=True, tag=tag)
+
+
+@pytest.mark.parametrize(
+    ("sequence_format", "name"),
+    [
+        ("%03d.%02d.", "out_007.00.csv"),
+        (".%d.", "out_.7.csv"),
+        ("%2$02d-%1$d%%.", "out_00-7%.csv"),
+        ("", "out_csv"),
+    ],
+)
+def test_a_jobs_files_get_embulks_names(sequence_format, name):
+    assert FileNames("out_", sequence_format, "csv").name(JOB, "out_", 7) == name
+
+
+def test_only_a_daemon_expands_the_prefix_and_its_names_never_collide():
+    names = FileNames("out/${tag[-1]}/%Y%m%d/100%%_", ".", "csv")
+    assert names.prefix(JOB) == "out/${tag[-1]}/%Y%m%d/100%%_"
+    assert names.prefix(hosted()) == "out/b/20231114/100%_"
+    assert names.name(hosted(), "", 1, 2) == f"20231114T221320250000-{JOB.key}_001.02.csv"
+
+
+@given(st.text(max_size=300), st.sampled_from(["out/${tag}/x", "out/.${tag}/x", "out/${tag[0]}${tag[1]}/x"]))
+@example("..", "out/${tag}/x")
+@example(".", "out/.${tag}/x")
+@example("", "out/${tag}/x")
+@example("../../etc\0", "out/${tag}/x")
+def test_a_tag_is_always_one_folder_below_the_prefix(tag, prefix):
+    path = FileNames(prefix, "%d", "").prefix(hosted(tag))
+    assert os.path.normpath(path) == path
+    _, folder, _ = path.split("/")
+    assert len(folder) < 250 and "\0" not in folder
+
+
+def test_events_are_split_by_their_own_tags_and_times():
+    def events(tag, *seconds):
+        return next(records.pages(b"".join(msgpack.packb([each, {}]) for each in seconds), tag, 0))[0]
+
+    page = pa.concat_batches([events("a", 10, 3700, 20), events("b", 30)])
+    parts = FileNames("${tag}/%H_", "%d", "").split(page, page)
+    assert {prefix: part["$index"].to_pylist() for prefix, part in parts} == {
+        "a/00_": [0, 2],
+        "a/01_": [1],
+        "b/00_": [0],
+    }

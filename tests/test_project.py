@@ -1,0 +1,64 @@
+"""The project as a new user meets it: installed, demonstrated and documented."""
+
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT
+
+
+def pip(python, folder, *arguments):
+    offline = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
+    quick_build = os.environ | {"CFLAGS": "-O0"}
+    subprocess.run([python, "-m", "pip", *arguments, *offline], check=True, cwd=folder, env=quick_build)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git URL"])
+def test_installed_outside_the_checkout_it_runs_the_demo(tmp_path, source):
+    if not (ROOT / ".git").exists() or not shutil.which("git"):
+        pytest.skip("not a git checkout")
+    requirement = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        pip(sys.executable, tmp_path, "wheel", requirement)
+        (requirement,) = tmp_path.glob("*.whl")
+    environment = tmp_path / "environment"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)
+    python, (packages,) = environment / "bin" / "python", environment.glob("lib/*/site-packages")
+    # It borrows the dependencies, but not the editable install, whose hook only its own folder loads.
+    (packages / "dependencies.pth").write_text(
+        str(importlib.util.find_spec("pyarrow").origin).rsplit("/", 2)[0]
+    )
+    pip(python, tmp_path, "install", "--ignore-installed", requirement)
+    where = "import protocol.native as native; print(native.IS_NATIVE, native.__file__)"
+    assert subprocess.check_output([python, "-c", where], cwd=tmp_path, text=True).startswith(
+        f"True {packages}"
+    )
+
+    demo = subprocess.run(
+        [python, ROOT / "configs/demo/demo.py", "demo"], cwd=tmp_path, capture_output=True, text=True
+    )
+
+    assert demo.returncode == 0, demo.stderr
+    landed = dict(re.findall(r"demo/out/(\w+)/\S+ \((\d+) lines\)", demo.stdout))
+    assert landed == {"alerts": "5", "archive": "200", "local": "199"}
+
+
+def test_the_option_reference_is_current():
+    specification = importlib.util.spec_from_file_location("generator", ROOT / "docs" / "generate_options.py")
+    generator = importlib.util.module_from_spec(specification)
+    specification.loader.exec_module(generator)
+    assert generator.PAGE.read_text(encoding="utf-8") == generator.page(), "run `make docs`"
+
+
+def test_the_docs_link_only_to_what_exists_and_the_readme_lists_every_page():
+    pages = sorted(ROOT.glob("docs/*.md"))
+    for page in [ROOT / "README.md", *pages]:
+        for target in re.findall(r"\]\((?!https?:|#)([\w./-]+)[^)]*\)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert [page.name for page in pages if f"docs/{page.name}" not in readme] == []
