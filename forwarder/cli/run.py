@@ -3,12 +3,14 @@
 import argparse
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from forwarder.cli import progress, report
 from forwarder.cli.signals import Signals
-from forwarder.config.document import dump_config
+from forwarder.config.document import dump_config, read_config
 from forwarder.config.merge import overlay
+from forwarder.config.tree import Section
 from forwarder.engine.job import Job, Request
 from forwarder.engine.recorded import out_sections
 from forwarder.engine.run import EXIT_CODES, Result
@@ -32,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="save the config with the new diff")
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace, read: Callable[[Path], Section] = read_config) -> int:
     started = time.monotonic()
     if arguments.run_id == "":
         raise ConfigError("--run-id is empty")
@@ -42,7 +44,9 @@ def run(arguments: argparse.Namespace) -> int:
     signals = Signals()
     job = None
     try:
-        request = Request(arguments.config, arguments.config_diff, arguments.resume_state, arguments.run_id)
+        request = Request(
+            arguments.config, arguments.config_diff, arguments.resume_state, arguments.run_id, read
+        )
         job = Job(request, signals.hold)
         signals.is_decided = lambda: job.decided
         with progress.shown(job.progress, job.state.name, _has_room_for_a_bar(job)):

@@ -24,12 +24,13 @@ from forwarder.engine.pipeline import Destination
 from forwarder.engine.relay import Share
 from forwarder.outputs.forward import ForwardOutput
 
-_LABEL = "its private receiver"
 _EXIT_SECONDS = 2
 _RETRY_SECONDS = 5
 
 
 class PrivateOutput(ForwardOutput):
+    label = "its private receiver"
+
     def __init__(self, destination: Destination, run_folder: Path, rejects_folder: Path) -> None:
         key = secrets.token_hex(32)
         threads = destination.copy and destination.copy.exec and destination.copy.exec.max_threads
@@ -44,7 +45,11 @@ class PrivateOutput(ForwardOutput):
             }
         )
         options = {"servers": [{}], "tag": "copy", "shared_key": key, "retry_timeout": _RETRY_SECONDS}
-        super().__init__(ForwardOptions.model_validate(options), [Server(_LABEL, self._process.address)])
+        super().__init__(ForwardOptions.model_validate(options), [Server(self.label, self._process.address)])
+
+    @property
+    def address(self) -> Address:
+        return self._process.address()
 
     def shares(self, txn: Transaction, sent: Share) -> list[Share]:
         _, kept = super().shares(txn, sent)
@@ -86,7 +91,7 @@ class _Process:
                 self._port = int(os.read(self._announcement, 16) or 0)
                 os.close(self._announcement)
             if not self._port:
-                raise Unreachable(f"{_LABEL} did not start (exit code {self._child.wait()})")
+                raise Unreachable(f"{PrivateOutput.label} did not start (exit code {self._child.wait()})")
             return "127.0.0.1", self._port
 
     def stop(self) -> None:

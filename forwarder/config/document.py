@@ -14,6 +14,7 @@ from forwarder.config.options import note
 from forwarder.config.tree import Items, Section
 from forwarder.errors import ConfigError, describe
 
+INCLUDE = "!include"
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 100_000
 
@@ -205,6 +206,8 @@ class _Builder:
             if not isinstance(event, yaml.ScalarEvent):
                 raise self._error("a key must be text; {{ }} works only in a file named *.liquid", event)
             key, value_event = self._text(event), next(self._events)
+            if event.tag == INCLUDE and not key:  # A workflow's `!include : FILE`; a map may have several.
+                key = f"{INCLUDE} {len(section) + 1}"
             value = self._value(value_event, depth + 1)
             if key == "<<" and not event.style:
                 inherited += value if isinstance(value, list) else [value]

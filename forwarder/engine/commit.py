@@ -119,6 +119,11 @@ class Commit:
     def exactly_once(self) -> bool:
         return all(destination.output.exactly_once for destination in self._destinations.values())
 
+    @property
+    def destinations(self) -> list[Destination]:
+        """Those of the attached pipeline that are not skipped."""
+        return [each for each in self._root.destinations if each.name not in self.record.skipped]
+
     def save(self) -> None:
         write_state(self.path, FORMAT, VERSION, asdict(self.record))
 

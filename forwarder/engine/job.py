@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from forwarder.config.tree import located
+from forwarder.config.document import read_config
+from forwarder.config.tree import Section, located
 from forwarder.contract import Json, Plan, Transaction
 from forwarder.durable import make_directories, read_state, write_state
 from forwarder.engine import rejects
@@ -31,6 +32,8 @@ class Request:
     diff_path: Path | None = None
     resume_path: Path | None = None
     run_id: str | None = None
+    read: Callable[[Path], Section] = read_config
+    """Reads the job file. A workflow's also fills in its variables."""
 
 
 class Job:
@@ -38,7 +41,7 @@ class Job:
         """`hold_signals` is called once the run's end has begun, which must not be interrupted."""
         self._request = request
         self._hold_signals = hold_signals
-        self.config = JobConfig(request.config_path, request.diff_path)
+        self.config = JobConfig(request.config_path, request.diff_path, request.read)
         self.state = JobState(self.config)
         self.progress = Progress()
         self.decided = False
@@ -117,7 +120,7 @@ class Job:
         if result.status == "unfinished":
             return result
         self.decided = False
-        self.config = JobConfig(self._request.config_path, self._request.diff_path)
+        self.config = JobConfig(self._request.config_path, self._request.diff_path, self._request.read)
         verdict = self._after_earlier(earlier, result)
         self._ended = earlier
         if verdict is None:
@@ -150,7 +153,7 @@ class Job:
         work = Work(
             self.config.input, schema, descriptions, bool(plan.fingerprint), run.folder, first_attempt
         )
-        runner = TaskRunner(work, run.commit, self.config.threads, self.progress)
+        runner = self._runner(work, run.commit)
         self.progress.total = plan.size
         results = run.finished_tasks()
         log.info("loading", job=self.state.name, transaction=run.commit.record.id, tasks=len(tasks))
@@ -175,10 +178,19 @@ class Job:
             else:
                 run.undo(keep_record=not stopped)
             raise
+        finally:
+            runner.close()
         self.decided = True
         result = run.finish()
         self._ended = run if result.status == "committed" else None
         return result
+
+    def _runner(self, work: Work, commit: Commit) -> TaskRunner:
+        if self.config.exec.type == "local":
+            return TaskRunner(work, commit, self.config.threads, self.progress)
+        from forwarder.engine.cluster.runner import ClusterRunner
+
+        return ClusterRunner(work, commit, self.config, self.progress)
 
     def _start(self, plan: Plan, pipeline: Pipeline) -> tuple[Run, list[list[int]]]:
         request = self._request

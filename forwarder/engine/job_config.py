@@ -1,25 +1,30 @@
 """A job file, with its saved diff laid over it."""
 
+import importlib.util
 import os
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import pyarrow as pa
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from forwarder.config.document import read_config
 from forwarder.config.merge import overlay
 from forwarder.config.options import Options, PluginConfig, Size, parse_options
-from forwarder.config.tree import locate, located
+from forwarder.config.tree import Section, locate, located
 from forwarder.contract import Input
 from forwarder.engine.pipeline import Pipeline
 from forwarder.errors import ConfigError
-from forwarder.registry import load_plugin
+from forwarder.registry import load_plugin, missing_extra
 
 
 class ExecOptions(Options):
-    type: Literal["local"] = Field("local", description="Where tasks run.")
+    type: Literal["local", "dask"] = Field("local", description="Where tasks run: in threads, or on Dask.")
+    address: str | None = Field(
+        None, min_length=1, description="For `dask`: the scheduler. Without it, a local cluster is started."
+    )
     max_threads: int | None = Field(None, ge=1, description="Tasks at once: by default, one a core.")
     min_output_tasks: int | None = Field(
         None, ge=1, description="1 keeps each input file in one task, and so in one output file."
@@ -36,6 +41,12 @@ class ExecOptions(Options):
 
     ignored = frozenset({"page_size", "preview_sample_buffer_bytes"})
 
+    @model_validator(mode="after")
+    def _address_is_for_dask(self) -> Self:
+        if self.address and self.type != "dask":
+            raise ValueError("`address` needs `type: dask`")
+        return self
+
 
 class JobOptions(Options):
     input: PluginConfig = Field(alias="in", description="The input.")
@@ -45,14 +56,21 @@ class JobOptions(Options):
 
 
 class JobConfig:
-    def __init__(self, path: str | Path, diff_path: str | Path | None = None) -> None:
+    def __init__(
+        self,
+        path: str | Path,
+        diff_path: str | Path | None = None,
+        read: Callable[[Path], Section] = read_config,
+    ) -> None:
         self.path = Path(path)
         self.diff_path = None if diff_path is None else Path(diff_path)
         has_diff = self.diff_path is not None and self.diff_path.exists()
         self.previous_diff = read_config(str(diff_path)) if has_diff else {}
-        self.section = overlay(read_config(path), self.previous_diff)
+        self.section = overlay(read(self.path), self.previous_diff)
         self.options = parse_options(JobOptions, self.section)
         self.exec = self.options.exec or ExecOptions()
+        if self.exec.type == "dask" and not importlib.util.find_spec("distributed"):
+            raise missing_extra("exec type dask", "dask", ModuleNotFoundError(name="distributed"))
 
     @property
     def threads(self) -> int:

@@ -19,7 +19,7 @@ class RejectsFile:
     """One attempt's rejects as JSON Lines. The file exists only if there are any."""
 
     def __init__(self, folder: Path, task: int, attempt: int) -> None:
-        self._path = _attempt_path(folder, task, attempt)
+        self._path = attempt_path(folder, task, attempt)
         self._file: TextIO | None = None
         self.first: str | None = None
         """The first one's place and reason."""
@@ -54,7 +54,7 @@ class RejectsFile:
 
 def publish(folder: Path, winners: Sequence[Sequence[int]], target: Path) -> None:
     """Join the files of these `(task, attempt)` pairs, if there are any. Safe to repeat."""
-    parts = [path for task, attempt in winners if (path := _attempt_path(folder, task, attempt)).exists()]
+    parts = [path for task, attempt in winners if (path := attempt_path(folder, task, attempt)).exists()]
     if not parts or target.exists():
         return
     make_directories(target.parent, 0o700)
@@ -86,7 +86,7 @@ def refuse_if_all_rejected(
                 raise DataError(reason)
 
 
-def _attempt_path(folder: Path, task: int, attempt: int) -> Path:
+def attempt_path(folder: Path, task: int, attempt: int) -> Path:
     return folder / f"rejects.{task}.{attempt}.jsonl"
 
 

@@ -99,6 +99,9 @@ class TaskRunner:
             thread.join(max(0, deadline - time.monotonic()))
         return not any(thread.is_alive() for thread in self._threads)
 
+    def close(self) -> None:
+        """No task follows."""
+
     def lost(self, index: int, destination: str | None, reason: str) -> None:
         """Note that a task must run again, or give up on it."""
         if destination in self._kept.get(index, {}):
@@ -111,11 +114,11 @@ class TaskRunner:
     def run_task(self, index: int) -> TaskResult:
         while True:
             try:
-                return self._attempt(index)
+                return self.attempt(index)
             except AttemptLost as error:
                 self.lost(index, error.destination, str(error))
 
-    def _attempt(self, index: int) -> TaskResult:
+    def attempt(self, index: int) -> TaskResult:
         work, progress = self._work, self._progress
         attempt = work.first_attempt + self._attempts[index]
         self._attempts[index] += 1
