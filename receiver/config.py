@@ -125,13 +125,20 @@ class ReceiverOptions(Options):
     )
     routes: list[RouteOptions] = Field(min_length=1, description="Each route that matches gets its own copy.")
 
-    @model_validator(mode="after")
-    def _guarded(self) -> Self:
+    @property
+    def unguarded(self) -> ListenOptions | None:
+        """A listener that would let anyone send."""
         for listen in self.listen:
             certificates = listen.tls and listen.tls.client_ca_file
             if not (listen.is_local or certificates or self.security.shared_key or self.security.allow):
-                raise ValueError(
-                    f"listening on {listen.host} would let anyone send: set security.shared_key, "
-                    "security.allow or the listener's tls.client_ca_file"
-                )
+                return listen
+        return None
+
+    @model_validator(mode="after")
+    def _guarded(self) -> Self:
+        if listen := self.unguarded:
+            raise ValueError(
+                f"listening on {listen.host} would let anyone send: set security.shared_key, "
+                "security.allow or the listener's tls.client_ca_file"
+            )
         return self

@@ -15,6 +15,7 @@ from receiver import data_dir
 from receiver.broker import Broker
 from receiver.hosted.host import Host, daemon_setting
 from receiver.network.server import Server
+from receiver.reload import Reloader
 from receiver.routes import ReceiverConfig
 
 _DRAIN_SECONDS = 4
@@ -28,6 +29,7 @@ class Daemon:
         self.config = config
         self.identity = data_dir.identity(config.data_dir)
         self.stopping = asyncio.Event()
+        self.reloader = Reloader(config)
         self.broker: Broker
         self.host: Host
         self.server: Server
@@ -51,6 +53,7 @@ class Daemon:
             await self.server.start()
             for address in self.server.addresses:
                 log.info("listening", **address, identity=self.identity)
+            stack.callback(asyncio.create_task(self.reloader.run(broker, self.server)).cancel)
             await self.stopping.wait()
         log.info(
             "stopped",
@@ -72,13 +75,14 @@ async def serve(config: ReceiverConfig) -> None:
     if not IS_NATIVE:
         log.warning("the native module is not built: agents' events take the far slower Python fallback")
     for route in config.routes:
-        if isinstance(route.for_agents, str):
-            log.info("a route takes only jobs, and rejects events", route=route.name, why=route.for_agents)
+        route.announce()
     _raise_file_limit()
     asyncio.get_running_loop().set_exception_handler(_log_fault)
     daemon = Daemon(config)
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, daemon.stop, number)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, daemon.reloader.ask)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # held back since the process began
     await daemon.run()
 
 

@@ -15,6 +15,7 @@ from forwarder.engine.pipeline import Pipeline
 from forwarder.errors import ConfigError
 from forwarder.filters.copy import CopyFilter
 from forwarder.filters.declared_columns import DeclaredColumns
+from forwarder.log import log
 from forwarder.outputs.multi import MultiOutput
 from forwarder.pages import RECORD, RECORDS, TAG, TIME, Page, is_records
 from forwarder.registry import load_plugin
@@ -47,6 +48,10 @@ class Route:
             if self._columns or self.options.join_partial_lines:  # plainly meant for agents
                 raise
             return str(error)
+
+    def announce(self) -> None:
+        if isinstance(self.for_agents, str):
+            log.info("a route takes only jobs, and rejects events", route=self.name, why=self.for_agents)
 
     def stamp(self, page: Page) -> Page:
         """Agents' records with `tag_key` and `time_key` added."""

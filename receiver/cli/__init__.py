@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ _VERBS = {
 
 
 def main() -> NoReturn:
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # An early one waits for the daemon's handler.
     startup.tune_process()
     try:
         startup.leave(execute(sys.argv[1:]))
@@ -29,6 +31,8 @@ def main() -> NoReturn:
 
 def execute(argv: Sequence[str]) -> int:
     arguments = _parse(list(argv))
+    if arguments.verb != "run":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
 
     from forwarder import log
     from forwarder.cli.report import fail

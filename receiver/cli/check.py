@@ -9,9 +9,16 @@ from receiver.journal.segments import Segments
 from receiver.routes import ReceiverConfig
 
 
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--for-reload", action="store_true", help="allow a removed route's backlog, which a reload delivers"
+    )
+
+
 def run(arguments: argparse.Namespace, config: ReceiverConfig) -> int:
     chains = config.check()
-    check_backlogs(load_cursors(config.data_dir), config.routes, Segments(config.data_dir))
+    if not arguments.for_reload:
+        check_backlogs(load_cursors(config.data_dir), config.routes, Segments(config.data_dir))
     say(f"{config.path} is valid.")
     for name, chain in chains.items():
         if isinstance(chain, str):

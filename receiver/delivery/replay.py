@@ -18,7 +18,7 @@ from forwarder.errors import ForwarderError, describe
 from forwarder.log import log
 from protocol.errors import ProtocolError
 from protocol.messages import Message
-from receiver.delivery.rejects import read_rejects, rejects_directory
+from receiver.delivery.rejects import Reject, read_rejects, rejects_directory
 from receiver.delivery.router import Router
 from receiver.journal.frames import Label
 from receiver.journal.writer import Submission
@@ -51,19 +51,23 @@ class Replayer:
         self._data_dir = data_dir
         self._router = router
         self._intake = intake
+        self.busy = asyncio.Lock()
+        """Held during a file, all of which goes to the routes that there were at its start."""
 
     async def run(self) -> None:
         while True:
             try:
                 for path in handed_over(self._data_dir):
-                    await self._replay(path)
+                    async with self.busy:
+                        await self._replay(path)
             except OSError as error:
                 log.warning("cannot replay rejects now", error=describe(error))
                 await asyncio.sleep(10)
             await asyncio.sleep(_LOOK_SECONDS)
 
     async def _replay(self, path: Path) -> None:
-        groups = self._groups(path)
+        ids = {route.name: self._router.workers[route.name].cursor.id for route in self._router.routes}
+        groups = self._groups(path, ids)
         try:
             while group := await asyncio.to_thread(next, groups, None):
                 await asyncio.gather(*(self._store(message, label) for message, label in group))
@@ -82,7 +86,7 @@ class Replayer:
         if error := await stored.get():
             raise error
 
-    def _groups(self, path: Path) -> Iterator[Sequence[tuple[Message, bytes | None]]]:
+    def _groups(self, path: Path, ids: dict[str, int]) -> Iterator[Sequence[tuple[Message, bytes | None]]]:
         entries: dict[tuple[str, bytes | None], bytearray] = {}
         size = number = 0
 
@@ -92,7 +96,7 @@ class Replayer:
                 yield Message(tag, memoryview(body), chunk=chunk), label
 
         for number, reject in enumerate(read_rejects(path)):  # noqa: B007
-            label = self._label(path, reject.tag, reject.route, reject.destination)
+            label = self._label(path, reject, ids)
             entries.setdefault((reject.tag, label), bytearray()).extend(reject.entry)
             size += len(reject.entry)
             if size >= _GROUP_SIZE:
@@ -101,13 +105,13 @@ class Replayer:
         if entries:
             yield list(messages())
 
-    def _label(self, path: Path, tag: str, route: str | None, destination: str | None) -> bytes | None:
-        workers = self._router.workers
+    def _label(self, path: Path, reject: Reject, ids: dict[str, int]) -> bytes | None:
+        route, destination = reject.route, reject.destination
         if path.parent.name != _AS_RECORDED:
-            route = next((name for name in workers if _folder(name) == path.parent.name), "")
+            route = next((name for name in ids if _folder(name) == path.parent.name), "")
             destination = None
         if route is None:
             return None
-        if route not in workers:
-            raise ForwarderError("the daemon does not have their route; restart it with the mended config")
-        return Label(tag, (workers[route].cursor.id,), destination).encode()
+        if route not in ids:
+            raise ForwarderError("the daemon does not have their route; reload it with the mended config")
+        return Label(reject.tag, (ids[route],), destination).encode()

@@ -74,10 +74,19 @@ class Router:
                     self._journal.retain({cursor.id: worker.position})
                     worker.thread.start()
         for route in routes:
-            self.workers[route.name].route = route
+            self.workers[route.name].set_route(route)
         ids = [(route, self.workers[route.name].cursor.id) for route in routes]
         self._label = lru_cache(_REMEMBERED_TAGS)(partial(_label, ids))
         self.routes = routes
+
+    def remove(self, worker: Worker) -> None:
+        """End a worker that has nothing left, and to which nothing more can come."""
+        worker.drain()
+        worker.thread.join()
+        self.workers = {name: each for name, each in self.workers.items() if each is not worker}
+        self._journal.forget(worker.cursor.id)
+        publish(worker.cursor)
+        worker.cursor.remove()
 
     def start(self) -> None:
         self._started = True

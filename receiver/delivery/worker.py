@@ -29,13 +29,16 @@ class _Gathering:
     end: int
     size: int = 0
     newest_ns: int = 0
-    due: float = float("inf")
+    since: float = float("inf")
+    """When its first event arrived, on the monotonic clock."""
 
 
 class Worker:
     def __init__(self, journal: Journal, cursor: Cursor, route: Route | None, identity: str) -> None:
         self.route = route
-        """May be replaced at any time; the next try uses the new one. None for what no route takes."""
+        """None for what no route takes."""
+        self.leaving = False
+        """Its route is no longer in the config, so it delivers what it has without waiting."""
         self.cursor = cursor
         self.counts = RouteCounts()
         self.error: str | None = None
@@ -46,6 +49,7 @@ class Worker:
         self._journal = journal
         self._identity = identity
         self._draining = threading.Event()
+        self._try_now = threading.Event()
         self._context = Context(journal, cursor, self.counts, threading.Event())
         self._oldest_ns: int | None = None
         self._behind = True
@@ -63,11 +67,23 @@ class Worker:
 
     @property
     def _flush_interval(self) -> float:
+        if self.leaving:
+            return 0
         return self.route.options.flush_interval if self.route else _UNROUTED_FLUSH_SECONDS
+
+    def set_route(self, route: Route) -> None:
+        """A try that is under way keeps the old one. After a failure, the next try comes at once."""
+        self.route, self.leaving = route, False
+        self._try_now.set()
+
+    def has_passed(self, position: int) -> bool:
+        progress = self.cursor.progress
+        return self.position >= position and not (progress.batch or progress.lines)
 
     def drain(self) -> None:
         """Deliver what is there without waiting, and end at the journal's end or at the first failure."""
         self._draining.set()
+        self._try_now.set()
         with self._journal.changed:
             self._journal.changed.notify_all()
 
@@ -77,6 +93,7 @@ class Worker:
     def _run(self) -> None:
         delay = _FIRST_RETRY_SECONDS
         while not self._context.stop.is_set():
+            self._try_now.clear()
             last_try = self._draining.is_set()
             try:
                 if not self._deliver_next():
@@ -87,7 +104,7 @@ class Worker:
                 self._failed(error, delay)
                 if last_try:
                     return
-                self._draining.wait(delay * random.uniform(0.8, 1))
+                self._try_now.wait(delay * random.uniform(0.8, 1))
                 delay = min(2 * delay, _LONGEST_RETRY_SECONDS)
                 continue
             if self.error:
@@ -132,7 +149,8 @@ class Worker:
                 self._behind = not waited
                 return self._batch(gathering, now, gathering.newest_ns / 1e9)
             crowding = self._journal.is_full or gathering.end - gathering.start >= self._journal.max_size / 2
-            left = min(gathering.due - time.monotonic(), self._lines_due() - now)
+            due = gathering.since + self._flush_interval
+            left = min(due - time.monotonic(), self._lines_due() - now)
             behind, self._behind = self._behind, False
             if left <= 0 or (gathering.size and (draining or behind or crowding)):
                 return self._batch(gathering, now, now)
@@ -147,7 +165,7 @@ class Worker:
         for frame in self.cursor.frames(self._journal, gathering.end, end):
             if not gathering.size:
                 gathering.start, self._oldest_ns = frame.position, frame.arrived_ns
-                gathering.due = time.monotonic() + self._flush_interval - self.lag_seconds
+                gathering.since = time.monotonic() - self.lag_seconds
             gathering.size += frame.end - frame.position
             gathering.newest_ns = frame.arrived_ns
             if gathering.size >= limit:

@@ -95,6 +95,11 @@ class Journal(OwnedSegments):
             self._needed_from.update(positions)
         self._delete_delivered()
 
+    def forget(self, route_id: int) -> None:
+        with self.changed:
+            del self._needed_from[route_id]
+        self._delete_delivered()
+
     def _delete_delivered(self) -> None:
         delivered = []
         with self.changed:

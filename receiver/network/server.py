@@ -49,7 +49,6 @@ class Server:
         host: SessionHost,
         intake: "Intake | None" = None,
     ) -> None:
-        self.security = security
         self.limits = limits
         self.intake = intake
         self.open_session = host.session
@@ -57,15 +56,19 @@ class Server:
         self.connections: set[Connection] = set()
         self.addresses: list[dict[str, Any]] = []
         """`host` and `port`, or `path`, for each bound socket."""
-        self.tls_contexts = [tls_context(options.tls) if options.tls else None for options in listen]
-        """One for each of `listen`. A replacement serves the next connection."""
         self.read_buffer = memoryview(bytearray(_READ_SIZE))
         """Shared, since each read is copied out before the next."""
         self._listen = listen
-        self._allowed = [ipaddress.ip_network(network) for network in security.allow or ()]
         self._sockets: list[socket.socket] = []
         self._accepting: list[asyncio.Task[None]] = []
         self._arriving: set[asyncio.Task[None]] = set()
+        self.secure(security, [tls_context(options.tls) if options.tls else None for options in listen])
+
+    def secure(self, security: SecurityOptions, tls_contexts: Sequence[ssl.SSLContext | None]) -> None:
+        """For the connections to come. There is a context for each of `listen`."""
+        self.security = security
+        self._tls_contexts = tls_contexts
+        self._allowed = [ipaddress.ip_network(network) for network in security.allow or ()]
 
     async def start(self) -> None:
         for number, options in enumerate(self._listen):
@@ -139,7 +142,7 @@ class Server:
                 self.refused(peer, f"the limit of {self.limits.max_connections} connections is reached")
                 client.close()
             else:
-                self._spawn(self._admit(client, peer, self.tls_contexts[number]))
+                self._spawn(self._admit(client, peer, self._tls_contexts[number]))
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)

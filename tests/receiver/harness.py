@@ -159,6 +159,19 @@ class Site:
             return self.process.wait(60)
         return None
 
+    def reload(self, *routes, **options):
+        """As SIGHUP does, with this config if one is given. Returns why it is refused, if it is."""
+
+        def answers():
+            return [len(self.logged("reloaded")), len(self.logged("config is refused"))]
+
+        if routes or options:
+            self.configure(*routes, **options)
+        before = answers()
+        self._loop.call_soon_threadsafe(self.daemon.reloader.ask)
+        until(lambda: answers() != before)
+        return self.daemon.reloader.state.error
+
     @property
     def port(self):
         return self.addresses[0]["port"]

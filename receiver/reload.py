@@ -1,0 +1,94 @@
+"""Taking a changed config without a restart."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from ssl import SSLContext
+
+from forwarder.errors import ConfigError, describe
+from forwarder.log import log
+from receiver.broker import Broker
+from receiver.config import ListenOptions, ReceiverOptions
+from receiver.network.server import Server
+from receiver.network.sockets import tls_context
+from receiver.routes import ReceiverConfig, Route
+
+_RELOADED = ("routes", "security", "listen")
+
+
+@dataclass
+class Reloads:
+    applied: int = 0
+    refused: int = 0
+    loaded_at: float = field(default_factory=time.time)
+    error: str | None = None
+    """Why the last one was refused, until one is applied."""
+    needs_restart: list[str] = field(default_factory=list)
+    """The settings in which the file differs from the running daemon."""
+
+
+@dataclass
+class _Change:
+    options: ReceiverOptions
+    """The new ones, but for those that only a restart changes."""
+    routes: list[Route]
+    tls_contexts: list[SSLContext | None]
+    needs_restart: list[str]
+
+
+class Reloader:
+    def __init__(self, config: ReceiverConfig) -> None:
+        self.state = Reloads()
+        self._path = config.path
+        self._running = config.options
+        self._asked = asyncio.Event()
+
+    def ask(self) -> None:
+        """However often it is asked during a reload, one more follows."""
+        self._asked.set()
+
+    async def run(self, broker: Broker, server: Server) -> None:
+        while True:
+            await self._asked.wait()
+            self._asked.clear()
+            try:
+                await self._reload(broker, server)
+            except Exception as error:
+                self.state.refused += 1
+                self.state.error = describe(error)
+                log.error("the new config is refused; the old one goes on", error=self.state.error)
+
+    async def _reload(self, broker: Broker, server: Server) -> None:
+        change = await asyncio.to_thread(_read, self._path, self._running)
+        await broker.set_routes(change.routes)  # the last step that can fail
+        server.secure(change.options.security, change.tls_contexts)
+        self._running = change.options
+        self.state = Reloads(self.state.applied + 1, self.state.refused, needs_restart=change.needs_restart)
+        if change.needs_restart:
+            log.warning("some changes take effect only at a restart", settings=change.needs_restart)
+        for route in change.routes:
+            route.announce()
+        log.info("reloaded", routes=len(change.routes))
+
+
+def _read(path: Path, running: ReceiverOptions) -> _Change:
+    config = ReceiverConfig(path)
+    config.check()
+    new = config.options
+    waiting = [
+        name
+        for name in ReceiverOptions.model_fields
+        if name not in _RELOADED and getattr(new, name) != getattr(running, name)
+    ]
+    if _addresses(new.listen) != _addresses(running.listen):
+        waiting.insert(0, "listen")
+    options = new.model_copy(update={name: getattr(running, name) for name in waiting})
+    if exposed := options.unguarded:
+        raise ConfigError(f"the daemon listens on {exposed.host} until a restart, and would let anyone send")
+    contexts = [tls_context(listen.tls) if listen.tls else None for listen in options.listen]
+    return _Change(options, config.routes, contexts, waiting)
+
+
+def _addresses(listen: list[ListenOptions]) -> list[tuple[str, int, str | None]]:
+    return [(each.host, each.port, each.path) for each in listen]
