@@ -4,7 +4,7 @@ See docs/wire.md. A call is the map under the `fanout` option, and its answer th
 `fanout` key of the ack.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import msgpack
@@ -38,17 +38,20 @@ def call(tag: str, chunk: str, op: str, fields: Mapping[str, Any]) -> bytes:
     return messages.forward(tag, [], _options(chunk, op, fields))
 
 
-def page(tag: str, chunk: str, sequence: int, arrow: Buffer, compression: Compression | None) -> list[Buffer]:
-    """The parts of a PackedForward message whose one entry holds an Arrow IPC stream."""
+def page(
+    tag: str, chunk: str, sequence: int, arrow: Sequence[Buffer], compression: Compression | None
+) -> list[Buffer]:
+    """The parts of a PackedForward message whose one entry holds an Arrow IPC stream, given in parts."""
+    size = sum(map(len, arrow))
     options = _options(chunk, "page", {"sequence": sequence})
     start = b"\x93" + msgpack.packb(tag) + b"\xc6"
     # The padding aligns the Arrow bytes within the message, so that they are used where they land.
     unpadded = len(_ENTRY_START) + 1 + len(_ARROW_KEY) + 4
     padding = -(unpadded + (0 if compression else len(start) + 4)) % _ALIGNMENT
-    entry = _ENTRY_START + bytes([padding]) + bytes(padding) + _ARROW_KEY + len(arrow).to_bytes(4)
+    entry = _ENTRY_START + bytes([padding]) + bytes(padding) + _ARROW_KEY + size.to_bytes(4)
     if compression:
-        return [messages.packed_forward(tag, b"".join([entry, arrow]), options, compression)]
-    return [start + (len(entry) + len(arrow)).to_bytes(4) + entry, arrow, msgpack.packb(options)]
+        return [messages.packed_forward(tag, b"".join([entry, *arrow]), options, compression)]
+    return [start + (len(entry) + size).to_bytes(4) + entry, *arrow, msgpack.packb(options)]
 
 
 def read_page(entries: Buffer) -> memoryview:

@@ -62,6 +62,16 @@ class Framer:
     def spilled(self) -> bool:
         return self._spool is not None
 
+    @property
+    def owed(self) -> int:
+        """Bytes of a payload that are still to come, and that need not be looked at."""
+        return self._owed
+
+    def bypass(self, size: int) -> None:
+        """Note that some of the bytes owed, but not the last, went straight into the spool."""
+        self._owed -= size
+        self._size += size
+
     def spill(self, spool: Spool) -> None:
         """Move the unfinished message to `spool`, where the rest of it will go too."""
         if self._spool is not None:

@@ -12,6 +12,8 @@ def tune_process() -> None:
     """Call it before the libraries are imported."""
     # Imports make many objects and no garbage; collecting during them only slows the start.
     gc.set_threshold(50_000, 20, 20)
+    # Freeing one large block makes glibc keep page-sized ones for reuse, rather than fault each in anew.
+    bytes(16 << 20)
 
 
 def leave(code: int) -> NoReturn:

@@ -6,8 +6,9 @@ import ssl
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any, TypeAlias
 
 from forwarder.client.options import ForwardOptions
@@ -25,6 +26,7 @@ _CONNECT_SECONDS = 10.0
 _POLL_MILLISECONDS = 200
 _LARGEST_REPLY = 4 << 20
 _MOST_UNREAD_ACKS = 1 << 16
+_MOST_PARTS = 512
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _TLS_HANG_UPS = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError)
 
@@ -59,8 +61,7 @@ class Connection:
     def send(self, *parts: Buffer) -> None:
         """Send it all. Acks that come meanwhile are kept for `ack`."""
         with self._faults("cannot send"):
-            for part in parts:
-                self._send(memoryview(part).cast("B"), self._read_acks)
+            self._send(parts, self._read_acks)
 
     def ack(self, wanted: Container[str], wait: bool = True) -> Ack | None:
         """The next ack of one of these chunks; others are dropped. None only without `wait`."""
@@ -95,7 +96,7 @@ class Connection:
             each.get_secret_value() if each else "" for each in (options.shared_key, options.password)
         )
         handshake = ClientHandshake(key, options.username, password)
-        self._send(memoryview(handshake.ping(self._frame())), self._read)
+        self._send([handshake.ping(self._frame())], self._read)
         handshake.verify(self._frame())
 
     def _frame(self) -> memoryview:
@@ -105,11 +106,19 @@ class Connection:
             self._read()
         return frame
 
-    def _send(self, data: memoryview, read: Callable[[], None]) -> None:
+    def _send(self, parts: Sequence[Buffer], read: Callable[[], None]) -> None:
         self._heard = time.monotonic()
-        while data:
+        unsent = deque(map(memoryview, parts))
+        while unsent:
             try:
-                data = data[self._socket.send(data) :]
+                if isinstance(self._socket, ssl.SSLSocket):
+                    sent = self._socket.send(unsent[0])
+                else:
+                    sent = self._socket.sendmsg(islice(unsent, _MOST_PARTS))
+                while unsent and sent >= len(unsent[0]):
+                    sent -= len(unsent.popleft())
+                if sent:
+                    unsent[0] = unsent[0][sent:]
                 self._heard = time.monotonic()
             except _WOULD_BLOCK:
                 if self._wait(select.POLLIN | select.POLLOUT, True) & select.POLLIN:

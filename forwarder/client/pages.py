@@ -126,22 +126,24 @@ def _size(message: list[Buffer]) -> int:
 
 
 def _pieces(page: Page, largest: int) -> Iterator[Page]:
-    if page.num_rows == 1 or page.nbytes <= largest:
+    if page.num_rows == 1 or page.get_total_buffer_size() <= largest or page.nbytes <= largest:
         yield page
     else:
         yield from _pieces(page.slice(0, page.num_rows // 2), largest)
         yield from _pieces(page.slice(page.num_rows // 2), largest)
 
 
-def _serialise(page: Page) -> Buffer:
-    # Sized beforehand, because a growing buffer is copied each time that it grows.
-    counter = pa.MockOutputStream()
-    _write_stream(counter, page)
-    buffer = pa.allocate_buffer(counter.size())
-    _write_stream(pa.FixedSizeBufferWriter(buffer), page)
-    return memoryview(buffer).cast("B")
+class _Parts(list[Buffer]):
+    """A sink that keeps Arrow's buffers, so that a page is sent from where it lies."""
+
+    closed = False
+
+    def write(self, data: bytes | pa.Buffer) -> None:
+        if len(data):
+            self.append(memoryview(data).cast("B"))
 
 
-def _write_stream(sink: pa.NativeFile, page: Page) -> None:
-    with pa.ipc.new_stream(sink, page.schema) as stream:
+def _serialise(page: Page) -> list[Buffer]:
+    with pa.ipc.new_stream(parts := _Parts(), page.schema) as stream:
         stream.write_batch(page)
+    return parts

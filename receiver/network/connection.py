@@ -11,6 +11,7 @@ from protocol.errors import ProtocolError
 from protocol.framing import Framer
 from protocol.handshake import MAX_HANDSHAKE_SIZE, ServerHandshake
 from protocol.messages import Message
+from receiver.network.landing import Landing
 from receiver.spool import LARGEST_IN_MEMORY, Spool
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ class Connection(asyncio.BufferedProtocol):
         self._handshake: ServerHandshake | None = None
         self._deadline: asyncio.TimerHandle | None = None
         self._spool: Spool | None = None
+        self._landing: Landing | None = None
         self._held = 0
         self._pauses: set[str] = set()
         self._unstored = 0
@@ -73,6 +75,10 @@ class Connection(asyncio.BufferedProtocol):
             self.send(self._handshake.helo())
 
     def get_buffer(self, sizehint: int) -> memoryview:
+        if self._landing and self._framer.owed > _SIP:
+            return self._landing.room(self._framer.owed - 1)
+        if self.session and not self._is_agent:  # Enough for a page's head; the rest of it gets a landing.
+            return self._server.read_buffer[:_GREETING_SIZE]
         sipping = self._handshake or (self._intake and self._intake.congested and not self.session)
         return self._server.read_buffer[:_SIP] if sipping else self._server.read_buffer
 
@@ -81,6 +87,10 @@ class Connection(asyncio.BufferedProtocol):
             return
         self.bytes_read += nbytes
         self._server.counts.bytes_read += nbytes
+        if self._landing and self._framer.owed > _SIP:
+            self._landing.filled(nbytes)
+            self._framer.bypass(nbytes)
+            return
         self._framer.feed(bytes(self._server.read_buffer[:nbytes]))
         try:
             if self._handshake is None or self._shake_hands(self._handshake):
@@ -89,6 +99,7 @@ class Connection(asyncio.BufferedProtocol):
             hint = "; is the shared key set on the sender?" if self._handshake else ""
             self.refuse(f"{error}{'' if 'shared key' in str(error) else hint}")
         else:
+            self._land_page()
             self._bound_memory()
 
     def eof_received(self) -> bool:
@@ -191,6 +202,15 @@ class Connection(asyncio.BufferedProtocol):
                 self._is_agent = True
                 self._unstored += 1
                 self._intake.submit(self, events)
+
+    def _land_page(self) -> None:
+        framer = self._framer
+        if not framer.spilled:
+            self._landing = None
+            size = framer.unfinished + framer.owed
+            if self.session and not self._is_agent and framer.owed > _SIP and size <= LARGEST_IN_MEMORY:
+                self._landing = Landing(size)
+                framer.spill(self._landing)
 
     def _bound_memory(self) -> None:
         if self._ended or self._intake is None:

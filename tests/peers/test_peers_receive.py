@@ -56,7 +56,8 @@ def start_fluent_bit(tmp_path, port, extra):
 def test_fluentd(tmp_path, forwarder, settings):
     port, extra = free_port(), ""
     if certificates := settings != "plain" and make_certificates(tmp_path):
-        extra = f"<transport tls>\ncert_path {certificates.cert}\nprivate_key_path {certificates.key}\n</transport>\n"
+        extra = f"<transport tls>\ncert_path {certificates.cert}\n"
+        extra += f"private_key_path {certificates.key}\n</transport>\n"
         extra += "<security>\nself_hostname peer\nshared_key key\nuser_auth true\n"
         extra += "<user>\nusername loader\npassword word\n</user>\n</security>\n"
     with start_fluentd(tmp_path, port, extra) as peer:
