@@ -172,6 +172,7 @@ class Commit:
         """Have every destination check the winners' rows. `unread` rows were rejected by the input."""
         if any(isinstance(each.output, Relay) for each in self._destinations.values()):
             self.record.phase = "preparing"  # From here a daemon may wait for us for good.
+            self.record.reports = {name: [] for name in self.uncommitted} | self.record.reports
             self.save()
 
         def prepare(destination: Destination, txn: Transaction) -> None:
@@ -284,7 +285,8 @@ class Commit:
     def _transaction(self, destination: Destination) -> Transaction:
         record = self.record
         return Transaction(
-            f"{record.id}/{destination.name}",
+            # `via` names the daemon, as several with the same routes may share a destination.
+            "/".join([record.id, *destination.via, destination.name]),
             destination.schema,
             record.started_at,
             record.task_count,

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -24,6 +25,10 @@ from forwarder.log import log
 
 _RESUME = ("resume state", 1)
 _ATTEMPTS_PER_RUN = 1000
+
+
+class _PastResuming(ForwarderError):
+    """Tasks were lost after a daemon may have prepared, which fixed the attempts that it will commit."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,10 @@ class Job:
                 if (result := self._finish_earlier(earlier)) is not None:
                     return result
             elif earlier.commit.record.id == resumed and "resume_path" in earlier.note:
-                return self._load(earlier)
+                try:
+                    return self._load(earlier)
+                except _PastResuming as error:
+                    log.warning("the earlier run is undone, and the job loads afresh", reason=str(error))
             else:
                 log.info("undoing an earlier run", transaction=earlier.commit.record.id)
                 earlier.undo()
@@ -68,7 +76,8 @@ class Job:
     def forget(self) -> None:
         """Until now, a run that is killed is known to the next one as having loaded its data."""
         if self._ended is not None:
-            self._ended.forget()
+            with suppress(OSError):  # The next run finishes it once more.
+                self._ended.forget()
             self._ended = None
 
     def cleanup(self, abandon: Sequence[str] = ()) -> Result:
@@ -122,9 +131,11 @@ class Job:
         self.decided = False
         self.config = JobConfig(self._request.config_path, self._request.diff_path, self._request.read)
         verdict = self._after_earlier(earlier, result)
-        self._ended = earlier
         if verdict is None:
-            self.forget()
+            earlier.forget()  # Or it would one day save its diff over that of the load that follows.
+        else:
+            self._hold_signals()
+            self._ended = earlier
         return verdict
 
     def _after_earlier(self, earlier: Run, result: Result) -> Result | None:
@@ -165,6 +176,9 @@ class Job:
             resumable = False
             self._decide(run, plan, [results[index] for index in range(len(tasks))])
         except BaseException as error:
+            if isinstance(error, _PastResuming):
+                run.undo()
+                raise
             self._hold_signals()
             if run.commit.decided:
                 self.decided = True
@@ -252,6 +266,8 @@ class Job:
         runner.run([index for index in indexes if index not in results], keep)
         while stranded := run.commit.stranded([results[index]["outcome"] for index in indexes]):
             for index, name in stranded.items():
+                if run.commit.record.phase != "open":
+                    raise _PastResuming(f"{name}: the server that held task {index} is gone, or has lost it")
                 runner.lost(index, name, f"{name}: the server that held it is gone, or has lost it")
             runner.run(stranded, keep)
 

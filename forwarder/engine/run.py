@@ -97,8 +97,7 @@ class Run:
             self.commit.remove()
         elif self.commit.decided and not self.note.get("ended"):
             self.note["ended"] = True  # Later runs only tidy up; they must not save its diff again.
-            with suppress(OSError):
-                self.commit.save()
+            self.commit.save()
 
     def _conclude(self) -> None:
         rejects.publish(self.folder, self.note["winners"], self.rejects_path)

@@ -1,0 +1,53 @@
+"""The moments between finishing an earlier run and forgetting it."""
+
+import errno
+from pathlib import Path
+
+import pytest
+
+from forwarder.engine.commit import Commit
+from forwarder.engine.job import Job, Request
+from forwarder.outputs.file import FileOutput
+from tests.support.jobs import csv_source, files, ids, job, leftovers
+
+
+@pytest.fixture(autouse=True)
+def configured(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    job(tmp_path, files("out"), source=csv_source(tmp_path, a=[1]))
+
+
+def run_and_die(request):
+    """As a process that is killed just before it forgets the run."""
+    killed = Job(request)
+    assert killed.run().status == "committed"
+    killed.state._lock.close()
+
+
+def test_a_signal_cannot_fail_a_run_that_is_about_to_forget_an_earlier_one(tmp_path):
+    request = Request(Path("job.yml"))
+    run_and_die(request)
+
+    def signal_comes_first():
+        raise KeyboardInterrupt
+
+    second = Job(request, hold_signals=signal_comes_first)
+    with pytest.raises(KeyboardInterrupt):
+        second.run()
+    second.forget()
+    assert leftovers(tmp_path / ".forwarder"), "or the next run would load the same rows again"
+
+
+def test_no_load_follows_an_earlier_run_that_could_still_save_its_diff(tmp_path, monkeypatch):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    request, save = Request(Path("job.yml"), Path("diff.yml")), Commit.save
+    monkeypatch.setattr(FileOutput, "release", no_room)
+    run_and_die(request)
+    csv_source(tmp_path, b=[2])
+    monkeypatch.setattr(Commit, "save", lambda self: (no_room if "ended" in self.record.note else save)(self))
+
+    with pytest.raises(OSError, match="No space left"):
+        Job(request).run()
+    assert ids(tmp_path / "out") == [1]

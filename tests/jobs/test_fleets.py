@@ -1,0 +1,56 @@
+"""Daemons that share a destination, and runs that come back to a fleet that has changed."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+
+from forwarder.faults import KILL_AT
+from tests.support.jobs import ALL, copies, files, forward, ids, job, leftovers, multi, route
+
+RESUMABLE = ("run", "job.yml", "-r", "resume.json")
+
+
+def fleet(daemon, count, out=None):
+    return [each.ready() for each in [daemon(route(out), start=False).launch() for _ in range(count)]]
+
+
+def test_daemons_with_one_config_each_add_their_share_to_what_they_share(tmp_path, forwarder, daemon):
+    end = daemon(route())
+    table = {"type": "sqlite", "database": str(tmp_path / "rows.db"), "table": "loaded", "mode": "insert"}
+    job(tmp_path, forward(*fleet(daemon, 2, multi(table, files(tmp_path / "shared"), forward(end)))))
+
+    result = forwarder("run", "job.yml")
+
+    assert result.returncode == 0, result.stderr
+    with closing(sqlite3.connect(tmp_path / "rows.db")) as database:
+        assert [id for (id,) in database.execute("SELECT id FROM loaded ORDER BY id")] == ALL
+    assert ids(tmp_path / "shared") == ids(end.folder / "out") == ALL
+
+
+def test_a_run_that_lost_tasks_after_a_daemon_prepared_is_loaded_afresh(tmp_path, forwarder, daemon):
+    prepared, forgetful = fleet(daemon, 2)
+    job(tmp_path, multi(forward(prepared), forward(forgetful)))
+    forwarder(*RESUMABLE, **{KILL_AT: "prepare"})
+    forgetful.kill()
+    shutil.rmtree(forgetful.folder / "receiver-data" / "transactions")
+    forgetful.start()
+
+    result = forwarder(*RESUMABLE)
+
+    assert result.returncode == 0, result.stderr
+    assert ids(prepared.folder / "out") == ids(forgetful.folder / "out") == ALL
+    assert leftovers(prepared.folder) == leftovers(tmp_path / ".forwarder") == []
+
+
+def test_a_copy_skipped_after_it_prepared_is_aborted_once_its_daemon_is_back(tmp_path, forwarder, daemon):
+    receiver = daemon(route())
+    optional = {"skip_if_failed": True, "out": forward(receiver, retry_timeout=0)}
+    job(tmp_path, files("local"), copies(optional=optional))
+    forwarder(*RESUMABLE, **{KILL_AT: "decide"})
+    receiver.kill()
+    assert forwarder(*RESUMABLE).returncode == 0
+    receiver.start()
+
+    assert forwarder("cleanup", "job.yml").returncode == 0
+    assert ids(tmp_path / "local") == ALL
+    assert ids(receiver.folder / "out") == leftovers(tmp_path) == []
