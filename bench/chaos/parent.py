@@ -1,0 +1,119 @@
+"""The process from which jobs, private receivers and daemons are forked.
+
+Imports would otherwise be most of a round's cost. A fork runs its command's own `main`, with two
+changes: each of `forwarder.faults`' points asks the stage for leave to go on, and a job has its
+private receivers forked here too.
+"""
+
+import fcntl
+import gc
+import importlib
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import traceback
+from contextlib import suppress
+from functools import partial
+from types import SimpleNamespace
+
+from bench.chaos.launcher import Forked, connect
+from forwarder import faults, registry
+from forwarder.client import private
+from receiver.hosted.attempt import Attempt
+from receiver.hosted.transaction import Hosted
+from receiver.journal.resends import ResendWindow
+
+COMMANDS = {"job": "forwarder.cli.main", "daemon": "receiver.cli", "private": "receiver.private"}
+MODULES = ["forwarder.cli.run", "forwarder.cli.cleanup", "forwarder.guess", "receiver.cli.run"]
+PLUGINS = {"input": ["file"], "parser": ["csv"], "formatter": ["jsonl"], "output": ["file", "sqlite"]}
+
+
+def preload():
+    """Only imports: a library that has started its threads does not survive a fork."""
+    for module in [*COMMANDS.values(), *MODULES]:
+        importlib.import_module(module)
+    for kind, names in PLUGINS.items():
+        for name in names:
+            registry.options_model(registry.plugin_class(kind, name)).model_rebuild()
+    gc.freeze()
+
+
+def switch_off_repeat_checks():
+    Attempt._is_repeat = lambda self, sequence: False
+    Hosted._check_rows = lambda self, task, sent, arrived: None  # It would fail the job instead.
+    ResendWindow.__contains__ = lambda self, key: False
+
+
+def serve(listener):
+    children = {}
+    try:
+        while sys.stdin not in (ready := select.select([sys.stdin, listener, *children], [], [])[0]):
+            for ended in children.keys() & ready:
+                pid, connection = children.pop(ended)
+                os.close(ended)
+                with connection, suppress(OSError):
+                    connection.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+            if listener in ready:
+                connection = listener.accept()[0]
+                if pid := _fork(connection, listener.getsockname()):
+                    children[os.pidfd_open(pid)] = pid, connection
+    finally:
+        for pid, _ in children.values():
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+
+
+def _fork(connection, address):
+    request, descriptors, _, _ = socket.recv_fds(connection, 1 << 16, 4)
+    if not request:  # The job that asked has been killed.
+        return None
+    if not (pid := os.fork()):
+        try:
+            _become(json.loads(request), descriptors, address)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(70)
+        os._exit(0)
+    for descriptor in descriptors:
+        os.close(descriptor)
+    with suppress(OSError):
+        connection.send(b"%d" % pid)
+    return pid
+
+
+def _become(request, descriptors, address):
+    for number, moved in enumerate([fcntl.fcntl(each, fcntl.F_DUPFD, 10) for each in descriptors]):
+        os.dup2(moved, number)
+    os.closerange(len(descriptors), 1024)
+    os.chdir(request["folder"])
+    sys.argv = [request["command"], *request["arguments"]]
+    faults.point = partial(_ask, request)
+    private.subprocess = SimpleNamespace(**vars(subprocess) | {"Popen": partial(_private, address, request)})
+    faults.point("start")
+    importlib.import_module(COMMANDS[request["command"]]).main()
+
+
+def _ask(request, point):
+    with connect(request["stage"], [request["name"], os.getpid(), point]) as connection:
+        connection.recv(1)
+
+
+def _private(address, job, command, *, pass_fds, **_):
+    """Stands in for the `Popen` with which a job starts a private receiver."""
+    theirs, ours = os.pipe()
+    request = job | {"command": "private", "name": "private", "arguments": ["3"]}
+    child = Forked(address, request, [theirs, 1, 2, *pass_fds])
+    os.close(theirs)
+    child.stdin = os.fdopen(ours, "wb", buffering=0)
+    return child
+
+
+if __name__ == "__main__":
+    preload()
+    if "--no-repeat-check" in sys.argv:
+        switch_off_repeat_checks()
+    serve(socket.socket(fileno=int(sys.argv[1])))
