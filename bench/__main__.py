@@ -4,19 +4,27 @@ import argparse
 import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from bench import bulk
+from bench import bulk, ingest, manual, plain_rows, postgresql, startup
 from bench.checks import Failed
 from bench.harness import CACHE, Bench
 from bench.results import markdown, ratio_table
 
 BENCHMARKS = {
+    "ingest": ingest.ingest,
+    "messages-2": partial(ingest.messages, connections=2),
+    "messages-200": partial(ingest.messages, connections=200),
+    "latency": ingest.latency,
     "bulk": bulk.bulk,
     "tenfold": bulk.tenfold,
     "irregular": bulk.irregular,
     "fan-out": bulk.fan_out,
     "round-trip": bulk.round_trip,
+    "plain-rows": plain_rows.plain_rows,
+    "postgresql": postgresql.postgresql,
+    "startup": startup.startup,
 }
 
 
@@ -47,8 +55,12 @@ def main() -> int:
         if not arguments.keep:
             shutil.rmtree(folder)
         missing.update(bench.missing)
+        if result is None:
+            continue
         tables = [result.table, ratio_table(result.ratios)] if result.ratios else [result.table]
         print(f"\n{result.title}", *map(markdown, tables), sep="\n\n", end="\n\n", flush=True)
+        if arguments.scale == 1 and arguments.runs >= 3:
+            manual.record(name, result, arguments.runs, order=list(BENCHMARKS))
     if missing:
         print(f"Peers not found: {', '.join(sorted(missing))}", file=sys.stderr)
     if failed:

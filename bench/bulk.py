@@ -25,11 +25,8 @@ def bulk(bench: Bench) -> Result:
     log = csv_log(bench.cache, bench.scaled(ROWS))
     with _bulk_job(bench) as run:
         contenders = {OURS: partial(run, log)}
-        try:
-            peer = f"DuckDB {metadata.version('duckdb')}"
-            contenders[peer] = partial(_duckdb, bench.folder / "duckdb", log)
-        except metadata.PackageNotFoundError:
-            bench.missing.append(peer := "DuckDB")
+        if peer := find_duckdb(bench):
+            contenders[peer] = partial(run_duckdb, bench.folder / "duckdb", log)
         samples = bench.interleave(contenders)
     return Result("Bulk job", throughput(samples), ratios(samples, peer, {OURS: "Bulk job"}, 1.5))
 
@@ -110,7 +107,16 @@ def _warm_up_log(bench: Bench) -> CsvLog:
     return csv_log(bench.cache, min(_WARM_UP_ROWS, bench.scaled(ROWS)))
 
 
-def _duckdb(folder: Path, log: CsvLog) -> Sample:
+def find_duckdb(bench: Bench) -> str | None:
+    """Its name with its version."""
+    try:
+        return f"DuckDB {metadata.version('duckdb')}"
+    except metadata.PackageNotFoundError:
+        bench.missing.append("DuckDB (pip install duckdb)")
+        return None
+
+
+def run_duckdb(folder: Path, log: CsvLog) -> Sample:
     outputs = [folder / name for name in ("whole", "slim", "errors")]
     for output in outputs:
         output.mkdir(parents=True, exist_ok=True)

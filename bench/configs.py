@@ -10,7 +10,7 @@ from tests.support.processes import Forwarder, write_config
 OURS = "forward-fanout"
 DROP_AGENT = {"type": "remove_columns", "remove": ["agent"]}
 ONLY_ERRORS = {"type": "row", "where": "status = 500"}
-DROP_FOURS = {"type": "row", "where": "path NOT END_WITH '4'"}
+DROP_FOURS = {"type": "row", "where": "NOT path END_WITH '4'"}
 
 
 def files(format: str, folder: str = "out") -> dict:
@@ -18,8 +18,8 @@ def files(format: str, folder: str = "out") -> dict:
     return {"type": "file", "path_prefix": f"{folder}/log_", "file_ext": format, "formatter": formatter}
 
 
-def one_route(out: dict, *filters: dict) -> dict:
-    return {"routes": [{"match": "access.**", "filters": list(filters), "out": out}]}
+def one_route(out: dict, *filters: dict, **options: object) -> dict:
+    return {"routes": [{"match": "access.**", "filters": list(filters), "out": out} | options]}
 
 
 def forward(port: int) -> dict:

@@ -1,4 +1,4 @@
-"""A seeded access log, as CSV files and as Forward entries, with the outputs that it should give."""
+"""A seeded access log, with the outputs that it should give."""
 
 import hashlib
 import io
@@ -39,7 +39,7 @@ _AGENTS = [
     "Mozilla/5.0 (iPhone; CPU OS 18_1) Safari/604.1",
     "okhttp/4.12.0 (Android 14; Pixel 8)",
 ]
-# Fluent Bit prints doubles with 16 digits. These come out the same, so one check serves every program.
+# Programs print some doubles differently (2 or 2.0, 0.07 or 0.07000000000000001), but none of these.
 _LATENCIES = [n / 1000 for n in range(1, 3000) if f"{n / 1000:.16g}" == repr(n / 1000)]
 
 
@@ -92,7 +92,7 @@ class CsvLog:
     errors: Digest
 
 
-def cached(cache: Path, name: str) -> Path:
+def _cached(cache: Path, name: str) -> Path:
     """Polars' hashes make the data and the digests, and may change with its version."""
     key = hashlib.sha256(Path(__file__).read_bytes() + pl.__version__.encode()).hexdigest()[:8]
     (cache / key).mkdir(parents=True, exist_ok=True)
@@ -100,7 +100,7 @@ def cached(cache: Path, name: str) -> Path:
 
 
 def csv_log(cache: Path, rows: int, variant: Variant = "plain") -> CsvLog:
-    path, index = (cached(cache, f"{variant}-{rows}.{ending}") for ending in ("csv", "json"))
+    path, index = (_cached(cache, f"{variant}-{rows}.{ending}") for ending in ("csv", "json"))
     if not index.exists():
         index.write_text(json.dumps(_write_csv(path, rows, variant)))
     return CsvLog(path, rows, *(Digest(*each) for each in json.loads(index.read_text())))

@@ -38,12 +38,12 @@ class Result:
 
 def ratios(
     samples: Mapping[str, Sequence[Sample]],
-    baseline: str,
+    baseline: str | None,
     labels: Mapping[str, str],
     target: float | None = None,
 ) -> list[Ratio]:
     """`labels` names the contenders to compare. There are no ratios if the baseline is a missing peer."""
-    if baseline not in samples:
+    if baseline is None:
         return []
     baseline_rate = median_rate(samples[baseline])
     return [

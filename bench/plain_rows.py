@@ -1,0 +1,75 @@
+"""The bulk job's rows as plain Forward entries, encoded by the C kernel and by its Python twin."""
+
+import socketserver
+import threading
+from functools import partial
+
+import msgspec
+import polars as pl
+
+from bench.bulk import ROWS
+from bench.checks import Digest, Failed, digest, require, total
+from bench.configs import forward, job, run_job
+from bench.data import CsvLog, as_json_lines, csv_log, slices
+from bench.harness import Bench, Sample
+from bench.results import Result, ratios, throughput
+from protocol.framing import Framer
+from protocol.messages import Message
+from protocol.native import IS_NATIVE
+
+NATIVE, TWIN = "the C kernel", "the Python twin"
+_TWIN_SHARE = 5
+
+
+class _Sink(socketserver.ThreadingTCPServer):
+    """It acks each message unread, and sets it aside for the check after the run."""
+
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), _Acks)
+        self.messages: list[Message] = []
+
+
+class _Acks(socketserver.BaseRequestHandler):
+    def handle(self) -> None:
+        framer = Framer()
+        while data := self.request.recv(1 << 20):
+            framer.feed(data)
+            for message in framer.messages():
+                self.server.messages.append(message)
+                self.request.sendall(framer.ack(message.chunk))
+
+
+def plain_rows(bench: Bench) -> Result:
+    if not IS_NATIVE:
+        raise Failed("the C kernel is not built, so there is nothing to compare with its twin")
+
+    def run(log: CsvLog, expected: Digest, **env: str) -> Sample:
+        with _Sink() as sink:
+            threading.Thread(target=sink.serve_forever, daemon=True).start()
+            try:
+                sample = run_job(bench.folder, job(log, forward(sink.server_address[1])), log.rows, **env)
+            finally:
+                sink.shutdown()
+        require(total(map(_received, sink.messages)), expected, "what the server received")
+        return sample
+
+    rows, fewer = bench.scaled(ROWS), bench.scaled(ROWS // _TWIN_SHARE)
+    samples = bench.interleave(
+        {
+            NATIVE: partial(run, csv_log(bench.cache, rows), _expected(rows)),
+            TWIN: partial(run, csv_log(bench.cache, fewer), _expected(fewer), FORWARD_FANOUT_PURE_PYTHON="1"),
+        }
+    )
+    return Result("Plain rows", throughput(samples), ratios(samples, TWIN, {NATIVE: "Plain rows"}, 4))
+
+
+def _expected(rows: int) -> Digest:
+    iso_time = pl.col("timestamp").str.replace(" ", "T", literal=True) + ".000000Z"
+    return total(digest(as_json_lines(frame.with_columns(iso_time))) for frame in slices(rows))
+
+
+def _received(message: Message) -> Digest:
+    """Decoded by another library than the one under test."""
+    array = b"\xdd" + message.options.get("size", 0).to_bytes(4) + b"".join(message.pieces())
+    entries = msgspec.msgpack.decode(array, type=list[tuple[msgspec.Raw, dict]])
+    return digest(msgspec.json.Encoder().encode_lines([record for _, record in entries]))
