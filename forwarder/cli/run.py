@@ -68,7 +68,7 @@ def run(arguments: argparse.Namespace, read: Callable[[Path], Section] = read_co
             arguments.output.write_text(dump_config(overlay(job.config.section, result.diff)), "utf-8")
     except OSError as error:  # Failing now would make a scheduler load the same rows again.
         report.say(f"warning: {describe(error)}")
-    if job:
+    if job and result.status != "failed":
         job.forget()
     return code
 

@@ -36,8 +36,12 @@ class Signals:
     def _watch(self, announced: int) -> None:
         while os.read(announced, 1)[0] not in (signal.SIGINT, signal.SIGTERM):
             pass
-        # Polars takes over SIGINT in a way that leaves a waiting main thread asleep; this wakes it.
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
-        time.sleep(GRACE_SECONDS)
+        # Repeated, because Polars takes over SIGINT in a way that leaves a waiting main thread asleep, and
+        # because a signal that came while an earlier run was being finished must still stop the load.
+        deadline = time.monotonic() + GRACE_SECONDS
+        while time.monotonic() < deadline:
+            if not self._held and not self.is_decided():
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+            time.sleep(0.05)
         log.error("could not end in time; the next run, or `forwarder cleanup`, settles this one")
         os._exit(3 if self.is_decided() else 1)

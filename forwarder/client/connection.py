@@ -108,7 +108,7 @@ class Connection:
 
     def _send(self, parts: Sequence[Buffer], read: Callable[[], None]) -> None:
         self._heard = time.monotonic()
-        unsent = deque(map(memoryview, parts))
+        unsent = deque(memoryview(part) for part in parts)
         while unsent:
             try:
                 if isinstance(self._socket, ssl.SSLSocket):

@@ -145,7 +145,10 @@ class Job:
             return None
         if earlier.note["fingerprint"] is None:
             return replace(result, status="finished earlier run")
-        return result if self._plan().fingerprint == earlier.note["fingerprint"] else None
+        if self._plan().fingerprint != earlier.note["fingerprint"]:
+            return None
+        log.info("the earlier run had read the same input, so nothing more is loaded")
+        return result
 
     def _plan(self) -> Plan:
         with located(self.config.options.input):
