@@ -8,7 +8,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from bench.chaos import disks
+from bench.chaos import agents, disks, memory, partition
 from bench.chaos.launcher import Launcher
 from bench.chaos.rounds import Round
 
@@ -47,7 +47,7 @@ def tell(verdict, logs):
 
 
 def main():
-    trials = {"jobs": jobs}
+    trials = {"jobs": jobs, "agents": agents.trial, "memory": memory.trial, "partition": partition.trial}
     parser = argparse.ArgumentParser(prog="python -m bench.chaos", description=__doc__)
     parser.add_argument("trial", nargs="?", choices=trials, default="jobs")
     parser.add_argument("--seed", type=int, default=0, help="the first round's (0)")

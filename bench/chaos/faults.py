@@ -44,7 +44,7 @@ def draw(rng, layout):
     kinds |= {_KILL_AT_STEP: ["whichever is there"], _FULL_DISK: list(layout.writers)}
     kinds |= dict.fromkeys([_CUT, _SWALLOW, _DELAY] if daemons else [], daemons)
     faults = []
-    for kind in rng.choices([*kinds, "kill -9", _KILL_AT_STEP, _KILL_AT_STEP], k=rng.randint(3, 7)):
+    for kind in rng.choices([*kinds, "kill -9", _KILL_AT_STEP, _FULL_DISK], k=rng.randint(4, 8)):
         side = rng.choice(["job", "receiver"]) if receivers else "job"
         point = rng.choice(_STEPS[side])
         step = side, point, rng.randint(1, _LATEST.get(point, rng.choice([1, 1, 2])))

@@ -56,6 +56,7 @@ class Round:
         self._job = None
         self._expected = []
         self._undecided = set()
+        self._skipped = set()
 
     def play(self):
         try:
@@ -130,6 +131,9 @@ class Round:
         self._job = self._stage.start_job(*arguments)
         self._stage.until(lambda: self._job.poll() is not None, "the job to end")
         self._stage.note("chaos", f"exit code {self._job.returncode}")
+        # A job's own files are overwritten by its next load, which would hide a repeat.
+        for path in list(self._job_folder.glob("*/part_*")):
+            path.rename(path.with_name(f"taken_{self._verdict.counts['runs']}_{path.name}"))
         return self._job.returncode
 
     def _load(self):
@@ -141,7 +145,7 @@ class Round:
             if code > 0 and code not in (1, 3):
                 raise Stuck(f"the job exited with {code}")
             self._look_for_early_rows()
-            if code < 0 and not (self._undecided or self._knows_its_place or self._remembers_a_decision()):
+            if code < 0 and not (self._undecided or self._knows_its_place or self._decision()):
                 # Nothing tells this from a run that exited 0, after which the same command loads again.
                 self._verdict.counts["runs killed between their last act and their exit"] += 1
                 return
@@ -152,24 +156,27 @@ class Round:
     def _records(self):
         return list(self._job_folder.glob("data/jobs/*/[!.]*.commit"))
 
-    def _remembers_a_decision(self):
+    def _decision(self):
+        """The record of a run that has decided and is not yet forgotten."""
         records = (json.loads(path.read_bytes()) for path in self._records())
-        return any(record["phase"] == "decided" and not record["note"].get("ended") for record in records)
+        return next(
+            (each for each in records if each["phase"] == "decided" and not each["note"].get("ended")), None
+        )
 
     def _in_flight(self):
         return self._job is not None and self._job.poll() is None and bool(self._records())
 
     def _step(self, name, pid, point):
         self._stage.note(name, f"at {point}")
-        if (name, point) == ("job", "decide"):
+        if name == "job" and point in ("decide", "decided"):
             self._look_for_early_rows()
-        elif (name, point) == ("job", "decided"):
-            self._undecided.clear()
         self._saboteur.step(name, pid, point)
 
     def _look_for_early_rows(self):
         """Only while the job stands still, or is dead."""
-        if self._remembers_a_decision():
+        if decision := self._decision():
+            if decision["skipped"]:
+                self._skipped |= self._undecided
             self._undecided.clear()
         if self._undecided:
             self._verdict.counts["looks for early rows"] += 1
@@ -204,10 +211,12 @@ class Round:
         verdict = self._verdict
         for whole in self._layout.wholes:
             found = [id for folder in whole for id in destinations.visible_ids(self._folder / folder)]
-            lost, repeated = destinations.lost_and_repeated(self._expected, found)
+            expected = set(self._expected) - (self._skipped if whole == self._layout.optional else set())
+            lost, repeated = destinations.lost_and_repeated(expected, found)
             verdict.lost += lost
             verdict.repeated += repeated
-            verdict.counts["rows expected"] += len(self._expected)
+            verdict.counts["rows expected"] += len(expected)
+        verdict.counts["rounds that skipped a copy"] += bool(self._skipped)
         left = [table for folder in self._outputs for table in destinations.staging_tables(folder)]
         if left := left + jobs.leftovers(self._folder):
             verdict.problems.append(f"left behind: {', '.join(map(str, left))}")

@@ -22,6 +22,8 @@ class Layout:
     """The `out` of each daemon's one route."""
     wholes: list = field(default_factory=list)
     """Groups of folders, each of which must together hold every row once."""
+    optional: list = field(default_factory=list)
+    """The group that must instead hold nothing of a run that skipped its copy."""
     writers: dict = field(default_factory=dict)
     """For each folder that can fill up, the processes that write to it."""
 
@@ -71,6 +73,12 @@ def two_daemons(layout):
     layout.out = layout.whole("job/out", "job")
 
 
+def optional_copy(layout):
+    layout.filters = [copies(optional={"skip_if_failed": True, "out": layout.daemon("a")})]
+    layout.optional = ["a/out"]
+    layout.out = layout.whole("job/out", "job")
+
+
 def standby(layout):
     layout.wholes.append([f"{name}/out" for name in "abc"])
     spread = layout.daemons(**{name: layout.store(f"{name}/out", name) for name in "abc"})
@@ -91,4 +99,14 @@ def two_relays(layout):
     layout.out = layout.daemons(a=onward, b=onward)
 
 
-TOPOLOGIES = [local_outputs, private_copy, one_daemon, two_daemons, standby, shared_store, relay, two_relays]
+TOPOLOGIES = [
+    local_outputs,
+    private_copy,
+    one_daemon,
+    two_daemons,
+    optional_copy,
+    standby,
+    shared_store,
+    relay,
+    two_relays,
+]

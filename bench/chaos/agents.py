@@ -1,0 +1,161 @@
+"""Agents that resend under Fluentd's kind of id, while their daemon is killed again and again."""
+
+import base64
+import itertools
+import os
+import random
+import signal
+import socket
+import threading
+import time
+from collections import Counter
+
+import msgpack
+
+from bench.chaos import destinations
+from bench.chaos.launcher import Launcher
+from bench.chaos.stage import Stage, Stuck
+from tests.support import jobs
+from tests.support.processes import write_config
+
+_AGENTS = 4
+_RECORDS_A_CHUNK = 200
+_PAUSE_SECONDS = 0.01
+_POINTS = ["journal.synced", "batch.cut", "batch.write", "decide", "decided", "rename", "commit"]
+_POINTS += ["release", "batch.committed", "batch.recorded"]
+_OUTPUTS = {"files": jobs.files, "table": destinations.table}
+
+
+def chunk_id():
+    return base64.b64encode(os.urandom(16)).decode()
+
+
+def message(entries, chunk):
+    return msgpack.packb(["test.events", entries, {"chunk": chunk}])
+
+
+class Agent(threading.Thread):
+    """Sends one chunk at a time, again and again until it is acknowledged."""
+
+    def __init__(self, port, firsts, stop):
+        super().__init__(daemon=True)
+        self.acknowledged = []
+        self.resends = 0
+        self.waiting = False
+        self._port, self._firsts, self._done = port, firsts, stop
+        self._connection = None
+
+    def run(self):
+        while not self._done.wait(_PAUSE_SECONDS):
+            ids = range(first := next(self._firsts), first + _RECORDS_A_CHUNK)
+            now, chunk = int(time.time()), chunk_id()
+            entries = b"".join(msgpack.packb([now, {"id": id, "name": "x" * 100}]) for id in ids)
+            while not self._deliver(message(entries, chunk), msgpack.packb({"ack": chunk})):
+                time.sleep(0.02)
+            self.acknowledged += ids
+        if self._connection:
+            self._connection.close()
+
+    def _deliver(self, data, ack):
+        try:
+            self._connection = self._connection or socket.create_connection(("127.0.0.1", self._port()))
+            self._connection.sendall(data)
+            self.waiting = True
+            if self._connection.recv(len(ack), socket.MSG_WAITALL) == ack:
+                return True
+        except OSError:
+            pass
+        finally:
+            sent, self.waiting = self.waiting, False
+        self.resends += sent
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+        return False
+
+
+class Siege:
+    def __init__(self, launcher, folder, seed):
+        self._rng = random.Random(seed)
+        self._folder = folder / "daemon"
+        self._stage = Stage(launcher, folder, self._step)
+        self._stop = threading.Event()
+        firsts = itertools.count(0, _RECORDS_A_CHUNK)
+        self._agents = [Agent(lambda: self._stage.port("daemon"), firsts, self._stop) for _ in range(_AGENTS)]
+        self._fatal_point = None
+        self._counts = Counter()
+
+    def run(self, kills):
+        self._configure()
+        for agent in self._agents:
+            agent.start()
+        try:
+            for number in range(kills):
+                self._live_and_die(at_a_step=number % 2 == 0)
+            self._drain()
+        finally:
+            self._stage.close()
+        sent = [id for agent in self._agents for id in agent.acknowledged]
+        figures = dict(self._counts) | {"records acknowledged": len(sent)}
+        figures["chunks sent again"] = sum(agent.resends for agent in self._agents)
+        harm = {}
+        for name in _OUTPUTS:
+            found = destinations.visible_ids(self._folder / name)
+            harm[f"lost in the {name}"], harm[f"repeated in the {name}"] = destinations.lost_and_repeated(
+                sent, found
+            )
+        return figures | harm, not any(harm.values())
+
+    def _configure(self):
+        columns = [{"name": "id", "type": "long"}, {"name": "name", "type": "string"}]
+        routes = []
+        for name, output in _OUTPUTS.items():
+            (self._folder / name).mkdir(parents=True)
+            routes.append({"name": name, "match": "test.**", "flush_interval": 0.05, "out": output(name)})
+        routes[-1]["columns"] = columns
+        # A small journal, so that its files are also begun and deleted between the kills.
+        config = {"listen": {"port": 0}, "journal": {"max_size": "16MiB"}, "routes": routes}
+        write_config(self._folder / "receiver.yml", config)
+
+    def _start(self):
+        self._stage.start_daemon("daemon")
+        self._stage.until(lambda: self._stage.ports, "the daemon to listen")
+        return self._stage.daemons["daemon"]
+
+    def _live_and_die(self, at_a_step):
+        daemon = self._start()
+        if at_a_step:
+            point = self._rng.choice([_POINTS[0], self._rng.choice(_POINTS)])
+            self._stage.later(self._rng.uniform(0, 0.2), setattr, self, "_fatal_point", point)
+        else:
+            self._stage.later(self._rng.uniform(0.05, 0.5), self._kill, daemon.pid, "at a random time")
+        self._stage.until(lambda: daemon.poll() is not None, "the daemon's death")
+        if daemon.returncode != -signal.SIGKILL:
+            raise Stuck("\n".join([f"the daemon exited with {daemon.returncode}", *self._stage.log[-10:]]))
+
+    def _step(self, name, pid, point):
+        if point == self._fatal_point:
+            self._fatal_point = None
+            self._kill(pid, "at a step")
+
+    def _kill(self, pid, when):
+        self._counts[f"kills {when}"] += 1
+        self._counts["kills while a chunk awaited its ack"] += any(agent.waiting for agent in self._agents)
+        self._stage.signal("daemon", pid, signal.SIGKILL)
+
+    def _drain(self):
+        self._stop.set()
+        daemon = self._start()
+        self._stage.until(lambda: not any(agent.is_alive() for agent in self._agents), "the last acks")
+        for _ in range(20):  # A stopping daemon delivers for only a few seconds.
+            self._stage.signal("daemon", daemon.pid, signal.SIGTERM)
+            self._stage.until(lambda: self._stage.daemons["daemon"].poll() is not None, "the daemon to stop")
+            if any('"undelivered_bytes": 0' in line for line in self._stage.log[-5:]):
+                return
+            daemon = self._start()
+        raise Stuck("the daemon did not deliver its backlog")
+
+
+def trial(arguments, folder):
+    with Launcher(folder, arguments.repeat_check) as launcher:
+        return Siege(launcher, folder, arguments.seed).run(arguments.rounds)

@@ -1,0 +1,94 @@
+"""A job and two daemons in network namespaces of their own, with links that go dark in mid-job.
+
+The job spreads its tasks over both daemons. First both links drop everything, and then only one
+comes back. The other does so after the job has ended, when its daemon still holds finished tasks.
+"""
+
+import os
+import secrets
+import subprocess
+import time
+from contextlib import ExitStack
+
+from bench.chaos import destinations
+from tests.support import jobs
+from tests.support.processes import Daemon, Forwarder, wait_for
+
+_SOURCE = jobs.NUMBERS | {"tasks": 8, "pages": 10, "rows": 2500, "width": 100}
+_ROWS = _SOURCE["tasks"] * _SOURCE["pages"] * _SOURCE["rows"]
+_DARK_SECONDS = 6
+
+
+def ip(words):
+    subprocess.run(["ip", *words.split()], check=True)
+
+
+def namespace(stack, role):
+    name = f"chaos-{os.getpid()}-{role}"
+    ip(f"netns add {name}")
+    stack.callback(ip, f"netns delete {name}")
+    return name
+
+
+def inside(name, runner):
+    runner.command = ("ip", "netns", "exec", name, *runner.command)
+    return runner
+
+
+class Site:
+    """A daemon at the far end of a veth pair from the job."""
+
+    def __init__(self, stack, folder, number, job_space, key):
+        self._space = namespace(stack, number)
+        self.server = {"host": f"10.77.{number}.2", "port": 24224}
+        ip(f"-n {job_space} link add name to{number} type veth peer name uplink netns {self._space}")
+        ip(f"-n {job_space} address add 10.77.{number}.1/24 dev to{number}")
+        ip(f"-n {job_space} link set to{number} up")
+        ip(f"-n {self._space} address add {self.server['host']}/24 dev uplink")
+        self.link("up")
+        config = {"listen": self.server, "security": {"shared_key": key}, "transaction_timeout": 20}
+        self.daemon = inside(self._space, Daemon(folder / f"daemon{number}", config | jobs.route()))
+        stack.callback(self.daemon.kill)
+        self.daemon.start()
+
+    def link(self, state):
+        ip(f"-n {self._space} link set uplink {state}")
+
+    def finished_attempts(self):
+        return len(list(self.daemon.folder.rglob("attempt.*.json")))
+
+    def ids(self):
+        return jobs.ids(self.daemon.folder / "out")
+
+
+def trial(arguments, folder):
+    with ExitStack() as stack:
+        job_space, key = namespace(stack, "job"), secrets.token_hex()
+        healed, cut_off = (Site(stack, folder, number, job_space, key) for number in (1, 2))
+        spread = jobs.forward(healed.server, cut_off.server, shared_key=key, ack_timeout=2)
+        source, hold = _SOURCE | {"trouble_at": [5, 4], "hold": "cue"}, jobs.cue(folder)
+        jobs.job(folder, jobs.multi(spread, jobs.files("local")), source=source, max_threads=1)
+        forwarder = inside(job_space, Forwarder(folder))
+        stack.callback(forwarder.close)
+        job = forwarder.start("run", "job.yml", PYTHONPATH=str(jobs.PLUGINS))
+
+        wait_for((folder / "cue.reached").exists, "the middle of the job")
+        stranded = cut_off.finished_attempts()
+        healed.link("down")
+        cut_off.link("down")
+        hold.unlink()
+        time.sleep(_DARK_SECONDS)
+        early = len(healed.ids() + cut_off.ids() + jobs.ids(folder / "local"))
+        healed.link("up")
+        log = job.communicate(timeout=300)[1]
+        cut_off.link("up")
+        wait_for(lambda: not jobs.leftovers(folder), "the stranded tasks to expire", 300)
+
+    figures = {"exit code": job.returncode, "rows": _ROWS, "finished tasks stranded": stranded}
+    figures["tasks run again"] = log.count("a task runs again")
+    harm = {"rows visible during the partition": early}
+    for name, found in {"daemons": healed.ids() + cut_off.ids(), "job": jobs.ids(folder / "local")}.items():
+        harm[f"lost at the {name}"], harm[f"repeated at the {name}"] = destinations.lost_and_repeated(
+            range(_ROWS), found
+        )
+    return figures | harm, job.returncode == 0 and stranded > 0 and not any(harm.values())
