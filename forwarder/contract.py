@@ -75,6 +75,10 @@ class Plan:
 
 
 class Input(Plugin, ABC):
+    consumes: bool = False
+    """True if a run takes its rows out of the source. Its tasks then run in the job's own process, on the
+    instance that gets `prepare` and `commit`, and none is kept for resuming."""
+
     @abstractmethod
     def schema(self) -> pa.Schema:
         """The columns. It may read a sample or ask a server, and changes nothing."""
@@ -90,6 +94,15 @@ class Input(Plugin, ABC):
     def diff(self, plan: Plan, reports: Sequence[Json]) -> Json:
         """The options with which the next run goes on, given each task's `Task.report`."""
         return {}
+
+    def prepare(self) -> None:
+        """Every output has prepared. Change the source, in a way that a crash or `close` undoes."""
+
+    def commit(self) -> None:
+        """The run is decided, so its rows are safe: make that change last."""
+
+    def close(self) -> None:
+        """The load is over, whether or not it reached `commit`."""
 
 
 class Filter(Plugin, ABC):

@@ -35,14 +35,13 @@ def run(arguments: argparse.Namespace) -> int:
     config = read_config(arguments.config)
     config.setdefault("out", {"type": "null"})
     section = parse_options(JobOptions, config).input
-    section.pop("after_select", None)  # It changes the source, as a sign that the rows were loaded.
     source: Input = load_plugin("input", section)
     with located(section):
         schema = source.schema()
         if not schema.names:
             raise ForwarderError("the input has no data to preview; check `path_prefix` and `last_path`")
     preview = _Preview(Pipeline(config, schema))
-    with located(section):
+    with located(section), closing(source):
         preview.read(source, schema)
 
     groups = preview.groups()

@@ -34,11 +34,15 @@ class Connection(ABC):
     transactional_ddl: ClassVar[bool] = True
     first_row: ClassVar[str] = "LIMIT 1"
     begin_statement = "BEGIN"
+    consuming_isolation: ClassVar[str] = "serializable"
+    """The level at which `after_select` cannot touch a row that arrived after the query began."""
 
     def __init__(self, options: Any) -> None:
         self.options = options
         self.isolation: str | None = getattr(options, "transaction_isolation", None)
         self.isolation = self.isolation and self.isolation.replace("_", " ")
+        if getattr(options, "after_select", None):
+            self.isolation = self.consuming_isolation
         self.driver: Any = self.connect()
 
     @staticmethod
@@ -90,7 +94,12 @@ class Connection(ABC):
         """After an error the pool closes the connection, which rolls back."""
         self.execute(self.begin_statement)
         yield
+        if not commit:
+            self.check_deferred()
         self.execute("COMMIT" if commit else "ROLLBACK")
+
+    def check_deferred(self) -> None:  # noqa: B027
+        """Meet now the constraints that would wait for the commit."""
 
     def lock(self, table: str) -> None:  # noqa: B027
         """Wait for other transactions that called this for the table, and hold them off until this ends."""

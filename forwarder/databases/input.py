@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -15,7 +15,7 @@ from forwarder.databases.catalog import ResultColumn, match_name
 from forwarder.databases.connection import Connection, Pool
 from forwarder.databases.options import InputColumn, InputOptions
 from forwarder.databases.results import ColumnReader
-from forwarder.errors import ConfigError, DataError, ForwarderError, nearest
+from forwarder.errors import ConfigError, DataError, ForwarderError, Interrupted, nearest
 from forwarder.pages import Page
 
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
@@ -41,6 +41,9 @@ class DatabaseInput(Input):
         super().__init__(options)
         _check(options)
         self._pool = Pool(self.dialect, options)
+        self.consumes = bool(options.after_select)
+        self._held: tuple[Connection, ExitStack] | None = None
+        """The last read's open transaction, in which `after_select` runs."""
 
     def schema(self) -> pa.Schema:
         return self._schema
@@ -50,24 +53,46 @@ class DatabaseInput(Input):
 
     def read(self, description: Json, schema: pa.Schema, task: Task) -> Iterator[Page]:
         options = self.options
-        with self._pool.connection(keep=False) as db:
+        self.close()
+        with ExitStack() as session:
+            db = session.enter_context(self._pool.connection(keep=False))
             selection = self._select(db)
             if [column.name for column in selection.columns] != schema.names:
                 raise ForwarderError(f"{self._pool.server}: the query's columns changed during the run")
             readers = [self._reader(column) for column in selection.columns]
-            scripted = options.before_select or options.after_select
-            with db.transaction() if scripted else nullcontext():
+            if options.before_select or options.after_select:
+                session.enter_context(db.transaction())
                 db.run_script(options.before_select)
-                sources, last_row = [reader.source for reader in readers], None
-                with closing(db.stream(selection.query, sources, options.fetch_rows)) as pieces:
-                    for piece in pieces:
-                        last_row = [piece[key][-1].as_py() for key in selection.keys]
-                        yield pa.record_batch(list(map(self._convert, readers, piece, schema)), schema=schema)
-                if last_row:
-                    keys = [selection.columns[key] for key in selection.keys]
-                    pairs = zip(last_row, keys, strict=True)
-                    task.report["last_record"] = [self._record(db, text, key) for text, key in pairs]
-                db.run_script(options.after_select)
+            sources, last_row = [reader.source for reader in readers], None
+            with closing(db.stream(selection.query, sources, options.fetch_rows)) as pieces:
+                for piece in pieces:
+                    last_row = [piece[key][-1].as_py() for key in selection.keys]
+                    yield pa.record_batch(list(map(self._convert, readers, piece, schema)), schema=schema)
+            if last_row:
+                keys = [selection.columns[key] for key in selection.keys]
+                pairs = zip(last_row, keys, strict=True)
+                task.report["last_record"] = [self._record(db, text, key) for text, key in pairs]
+            if self.consumes:
+                self._held = db, session.pop_all()
+
+    def prepare(self) -> None:
+        if self._held:
+            db, session = self._held
+            with session:  # A failure rolls back, and becomes our error.
+                db.run_script(self.options.after_select)
+                db.check_deferred()
+                self._held = db, session.pop_all()
+
+    def commit(self) -> None:
+        if held := self._held:
+            self._held = None
+            held[1].close()
+
+    def close(self) -> None:
+        if held := self._held:
+            self._held = None
+            undo = Interrupted("the rows were not loaded")
+            held[1].__exit__(Interrupted, undo, None)  # Leaving a transaction by an error rolls it back.
 
     def diff(self, plan: Plan, reports: Sequence[Json]) -> Json:
         last = next((report["last_record"] for report in reports if report), self.options.last_record)

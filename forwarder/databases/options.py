@@ -89,7 +89,9 @@ class InputOptions(_DatabaseOptions):
     )
     before_setup: str | None = Field(None, description="SQL to run and commit before the columns are read.")
     before_select: str | None = Field(None, description="SQL to run before the query, in its transaction.")
-    after_select: str | None = Field(None, description="SQL to run after the query, in its transaction.")
+    after_select: str | None = Field(
+        None, description="SQL to run in the query's transaction, which then commits only with the job."
+    )
 
 
 class OutputColumn(Options):

@@ -197,13 +197,14 @@ class Job:
             raise
         finally:
             runner.close()
+            self.config.input.close()
         self.decided = True
         result = run.finish()
         self._ended = run if result.status == "committed" else None
         return result
 
     def _runner(self, work: Work, commit: Commit) -> TaskRunner:
-        if self.config.exec.type == "local":
+        if self.config.exec.type == "local" or self.config.input.consumes:
             return TaskRunner(work, commit, self.config.threads, self.progress)
         from forwarder.engine.cluster.runner import ClusterRunner
 
@@ -260,7 +261,7 @@ class Job:
     def _run_tasks(self, run: Run, runner: TaskRunner, results: dict[int, TaskResult]) -> None:
         def keep(result: TaskResult) -> None:
             results[result["outcome"]["task"]] = result
-            if "resume_path" in run.note:
+            if "resume_path" in run.note and not self.config.input.consumes:
                 if run.commit.record.skipped:  # This task has nothing for them.
                     run.commit.save()
                 run.save_task(result)
@@ -287,8 +288,22 @@ class Job:
         run.commit.prepare(winners, unread)
         reports = [report for result in results for report in result["input_reports"]]
         run.note["diff"] = {"in": self.config.input.diff(plan, reports), "out": {}, **run.commit.diff()}
+        self.config.input.prepare()
+        run.note["source_in_doubt"] = self.config.input.consumes
         self._hold_signals()
         run.commit.decide()
+        if self.config.input.consumes:
+            self._commit_input(run)
+
+    def _commit_input(self, run: Run) -> None:
+        """A failure here must not hold up the outputs. `Run.finish` says what it means."""
+        try:
+            self.config.input.commit()
+        except ForwarderError as error:
+            log.error("the input could not commit", reason=str(error))
+        else:
+            run.note["source_in_doubt"] = False
+            run.commit.save()
 
 
 def _group(plan: Plan, pipeline: Pipeline, whole_files: bool) -> list[list[int]]:

@@ -17,6 +17,7 @@ from forwarder.engine.relay import Relay, Share
 from forwarder.engine.state import JobState
 from forwarder.engine.tasks import TaskResult
 from forwarder.errors import ForwarderError, describe
+from forwarder.log import log
 
 Status: TypeAlias = Literal["committed", "already loaded", "failed", "unfinished", "finished earlier run"]
 EXIT_CODES: dict[Status, int] = {"failed": 1, "unfinished": 3, "finished earlier run": 4}
@@ -65,6 +66,11 @@ class Run:
 
     def finish(self) -> Result:
         """Carry out a decided run. Once its status is `committed`, only `forget` is left."""
+        if self.note.get("source_in_doubt") and not self.note.get("ended"):
+            log.warning(
+                "this run's rows may still be in the source, and would be loaded again: "
+                "see whether `after_select` took effect before the next load"
+            )
         try:
             errors = [str(failure) for failure in self.commit.finish()]
             if not errors and not self.note.get("ended"):

@@ -1,4 +1,6 @@
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -9,6 +11,7 @@ from forwarder.databases.connection import PAGE_BYTES
 from forwarder.errors import ConfigError, DataError, ForwarderError
 from forwarder.registry import load_plugin
 from tests.databases.driving import extract, load, new_task, page, read
+from tests.support.processes import wait_for
 
 
 @pytest.fixture
@@ -141,7 +144,7 @@ def test_mistakes_are_named(sqlite, options, message):
         extract(sqlite.config(table="t", incremental=True) | options)
 
 
-def test_scripts_run_around_the_query_and_after_select_only_after_its_last_row(people):
+def test_scripts_run_around_the_query_and_last_only_with_the_commit(people):
     config = people.config(
         table="t",
         fetch_rows=1,
@@ -153,8 +156,27 @@ def test_scripts_run_around_the_query_and_after_select_only_after_its_last_row(p
     next(stopped)
     stopped.close()
     assert people.sql("SELECT * FROM t ORDER BY id") == [(1, "ann"), (2, "bob")]
-    assert read(config)["name"] == ["taken", "taken"]
+    source = load_plugin("input", config)
+    for steps in ([], [source.prepare, source.close], [source.prepare, source.commit]):
+        rows = pa.Table.from_batches(source.read({}, source.schema(), new_task()))
+        assert rows["name"].to_pylist() == ["taken", "taken"]
+        assert people.sql("SELECT * FROM t ORDER BY id") == [(1, "ann"), (2, "bob")]
+        for step in steps:
+            step()
     assert people.sql("SELECT * FROM t") == [(2, "taken")]
+
+
+@pytest.mark.parametrize("database", ["postgresql", "mysql"], indirect=True)
+def test_after_select_spares_a_row_that_arrives_during_the_load(people):
+    source = load_plugin("input", people.config(table="t", after_select="DELETE FROM t"))
+    assert sum(map(len, source.read({}, source.schema(), new_task()))) == 3
+    with ThreadPoolExecutor() as writer, closing(source):
+        insert = writer.submit(people.sql, "INSERT INTO t VALUES (4, 'new')")
+        waiting = "SELECT 1 FROM information_schema.processlist WHERE info LIKE 'INSERT%' AND time_ms > 50"
+        wait_for(lambda: insert.done() or (people.type == "mysql" and people.sql(waiting)), "the insert")
+        source.prepare()
+        source.commit()
+    assert people.sql("SELECT * FROM t") == [(4, "new")]
 
 
 def test_column_options(database):

@@ -60,6 +60,27 @@ def test_an_incremental_job_in_tokyo_started_twice_at_once(
     assert mysql.sql("SELECT id FROM t ORDER BY id") == [(1,), (2,)]
 
 
+@pytest.mark.parametrize("fault", ["refused row", "finish", "decide", "decided", "commit"])
+def test_after_select_takes_no_row_that_is_not_loaded(fault, postgresql, forwarder, tmp_path):
+    postgresql.sql("CREATE TABLE queue AS VALUES (1), (2)", "CREATE TABLE t (column1 int PRIMARY KEY)")
+    source = postgresql.config(table="queue", after_select="DELETE FROM queue")
+    write_config(tmp_path / "job.yml", {"in": source, "out": postgresql.config(table="t", mode="insert")})
+    command = ("run", "job.yml", "-r", "resume.yml")
+    if fault == "refused row":
+        postgresql.sql("INSERT INTO t VALUES (2)")
+        assert forwarder(*command).returncode == 1
+        postgresql.sql("DELETE FROM t")
+    else:
+        assert forwarder(*command, FORWARD_FANOUT_KILL_AT=fault).returncode == -9
+    again = forwarder(*command)
+    assert again.returncode == (4 if fault in ("decided", "commit") else 0), again.stderr
+    assert postgresql.sql("SELECT * FROM t ORDER BY 1") == [(1,), (2,)]
+    in_doubt = fault == "decided"
+    assert (
+        bool(postgresql.sql("SELECT * FROM queue")) == ("still be in the source" in again.stderr) == in_doubt
+    )
+
+
 def test_a_wrong_password_is_neither_shown_nor_stored_and_holds_up_no_later_run(mysql, forwarder, tmp_path):
     job = {"in": {"type": "config", "columns": COLUMNS, "values": [[[1, "a"]]]}}
     out = mysql.config(table="t", mode="insert")

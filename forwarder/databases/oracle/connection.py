@@ -137,9 +137,12 @@ class Oracle(Connection):
         if commit:
             self.driver.commit()
         else:
-            self.execute("SET CONSTRAINTS ALL IMMEDIATE")
+            self.check_deferred()
             self.driver.rollback()
         self.driver.autocommit = True
+
+    def check_deferred(self) -> None:
+        self.execute("SET CONSTRAINTS ALL IMMEDIATE")
 
     def lock(self, table: str) -> None:
         self._tolerate(_NO_TABLE, f"LOCK TABLE {table} IN EXCLUSIVE MODE")

@@ -1,8 +1,7 @@
 """PostgreSQL's dialect."""
 
 import math
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Sequence
 from typing import Any, ClassVar
 
 import psycopg
@@ -11,9 +10,7 @@ import pyarrow as pa
 from forwarder.databases.catalog import Column, Kind, ResultColumn, Table, group_keys
 from forwarder.databases.connection import PAGE_BYTES, Conflict, Connection, Disconnected
 from forwarder.databases.postgresql.copy_formats import decode, encode
-from forwarder.databases.postgresql.options import (
-    PostgreSQLProperties,
-)
+from forwarder.databases.postgresql.options import PostgreSQLProperties
 from forwarder.errors import DataError, ForwarderError
 
 _TYPES: dict[str, tuple[Kind, str]] = {
@@ -65,6 +62,7 @@ ORDER BY k.place
 
 class PostgreSQL(Connection):
     driver_error = psycopg.Error
+    consuming_isolation = "repeatable read"  # It is a snapshot, and its COMMIT meets no conflict.
     created_types: ClassVar[dict[Kind, str]] = {
         "boolean": "BOOLEAN",
         "integer": "BIGINT",
@@ -140,12 +138,8 @@ class PostgreSQL(Connection):
         )
         return Disconnected if broken else ForwarderError, text
 
-    @contextmanager
-    def transaction(self, *, commit: bool = True) -> Iterator[None]:
-        with super().transaction(commit=commit):
-            yield
-            if not commit:  # A rehearsal must meet the deferred constraints too.
-                self.execute("SET CONSTRAINTS ALL IMMEDIATE")
+    def check_deferred(self) -> None:
+        self.execute("SET CONSTRAINTS ALL IMMEDIATE")
 
     def run_script(self, sql: str | None) -> None:
         if sql and self.driver.info.transaction_status == psycopg.pq.TransactionStatus.INTRANS:
