@@ -7,8 +7,8 @@ from bench.configs import OURS
 from bench.results import Ratio
 
 _TEXT, _OUR_BAR, _PEER_BAR = "#737c87", "#2f7de1", "#9aa3ad"
-_WIDTH, _TOP, _ROW = 820, 40, 56
-_BARS_LEFT, _LONGEST_BAR, _BAR_HEIGHT = 270, 370, 17
+_WIDTH, _TOP, _ROW = 850, 40, 56
+_BARS_LEFT, _LONGEST_BAR, _BAR_HEIGHT = 305, 365, 17
 
 
 def draw(ratios: Sequence[Ratio]) -> str:
