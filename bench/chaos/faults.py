@@ -21,13 +21,15 @@ _LATEST = {"write": 8, "finish": 3}
 _SIGNALS = {"kill -9": signal.SIGKILL, "SIGTERM": signal.SIGTERM, "SIGSTOP": signal.SIGSTOP}
 _KILL_AT_STEP, _FULL_DISK = "kill -9 at a step", "full disk"
 _CUT, _SWALLOW, _DELAY = "connections cut", "acks swallowed", "acks delayed"
+_NETWORK = [_CUT, _SWALLOW, _DELAY]
 _REFUSED_WRITE = re.compile("No space left|disk is full|File too large|disk I/O error")
 
 
 @dataclass
 class Fault:
     kind: str
-    target: str
+    target: str | None
+    """A process or a folder. None is the process that reaches the step."""
     step: tuple[str, str, int]
     """`job` or `receiver`, a point, and which time in the round that it is reached."""
     delay: float
@@ -41,17 +43,19 @@ def draw(rng, layout):
     daemons = list(layout.routes)
     receivers = daemons + ["private"] * any("private" in names for names in layout.writers.values())
     kinds = {kind: ["job", rng.choice(receivers or ["job"])] for kind in _SIGNALS}
-    kinds |= {_KILL_AT_STEP: ["whichever is there"], _FULL_DISK: list(layout.writers)}
-    kinds |= dict.fromkeys([_CUT, _SWALLOW, _DELAY] if daemons else [], daemons)
+    kinds |= {_KILL_AT_STEP: [None], _FULL_DISK: list(layout.writers)}
+    kinds |= dict.fromkeys(_NETWORK if daemons else [], daemons)
     faults = []
     for kind in rng.choices([*kinds, "kill -9", _KILL_AT_STEP, _FULL_DISK], k=rng.randint(4, 8)):
         side = rng.choice(["job", "receiver"]) if receivers else "job"
-        point = rng.choice(_STEPS[side])
+        point, target = rng.choice(_STEPS[side]), rng.choice(kinds[kind])
+        if kind in _NETWORK and rng.random() < 0.6:  # A page is taken and not yet acknowledged.
+            side, point, target = "receiver", "write", None
         step = side, point, rng.randint(1, _LATEST.get(point, rng.choice([1, 1, 2])))
         at_once = kind == _KILL_AT_STEP or (kind != "kill -9" and rng.random() < 0.6)
         delay = 0 if at_once else rng.expovariate(100)
         seconds = rng.choice([0.1, 0.5, 1.5, 4.5]) * rng.uniform(0.5, 1)  # about each of the timeouts
-        faults.append(Fault(kind, rng.choice(kinds[kind]), step, delay, seconds, rng.choice([0, 0, 4096])))
+        faults.append(Fault(kind, target, step, delay, seconds, rng.choice([0, 0, 4096])))
     return faults
 
 
@@ -99,6 +103,7 @@ class Saboteur:
         place = "job" if name == "job" else "receiver", point
         self._reached[place] += 1
         for fault in [fault for fault in self.faults if fault.step == (*place, self._reached[place])]:
+            fault.target = fault.target or name
             if fault.kind == _KILL_AT_STEP:
                 self._signal(fault, name, pid, signal.SIGKILL)
             elif fault.delay:
@@ -132,7 +137,7 @@ class Saboteur:
     def _signal(self, fault, name, pid, number):
         if not self._stage.signal(name, pid, number):
             return
-        self._stage.note("chaos", f"{name}: {fault}")
+        self._stage.note("chaos", fault)
         whom = {"job": "job", "private": "private receiver"}.get(name, "daemon")
         self.struck[f"{fault.kind}, {whom}"] += self._in_flight()
         if number == signal.SIGSTOP:

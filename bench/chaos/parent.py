@@ -42,6 +42,18 @@ def preload():
     gc.freeze()
 
 
+def announce_repeats():
+    """Tell the stage of each page that comes again, to show how often the check is needed."""
+    is_repeat = Attempt._is_repeat
+
+    def announcing(self, sequence):
+        if repeat := is_repeat(self, sequence):
+            faults.point("repeat")
+        return repeat
+
+    Attempt._is_repeat = announcing
+
+
 def switch_off_repeat_checks():
     Attempt._is_repeat = lambda self, sequence: False
     Hosted._check_rows = lambda self, task, sent, arrived: None  # It would fail the job instead.
@@ -116,4 +128,5 @@ if __name__ == "__main__":
     preload()
     if "--no-repeat-check" in sys.argv:
         switch_off_repeat_checks()
+    announce_repeats()
     serve(socket.socket(fileno=int(sys.argv[1])))

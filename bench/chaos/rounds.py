@@ -168,6 +168,7 @@ class Round:
 
     def _step(self, name, pid, point):
         self._stage.note(name, f"at {point}")
+        self._verdict.counts["pages that came again and were dropped"] += point == "repeat"
         if name == "job" and point in ("decide", "decided"):
             self._look_for_early_rows()
         self._saboteur.step(name, pid, point)
