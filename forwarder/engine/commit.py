@@ -129,7 +129,11 @@ class Commit:
 
     def begin(self) -> None:
         def begin(destination: Destination, txn: Transaction) -> None:
-            destination.output.begin(txn)
+            try:
+                destination.output.begin(txn)
+            except KeyboardInterrupt:  # It may have come after something was staged.
+                self._unreached.discard(destination.name)
+                raise
             self._unreached.discard(destination.name)
             faults.point("begin")
 

@@ -1,4 +1,4 @@
-"""The moments between finishing an earlier run and forgetting it."""
+"""A run's record stays for as long as a later run needs it."""
 
 import errno
 from pathlib import Path
@@ -15,6 +15,10 @@ from tests.support.jobs import csv_source, files, ids, job, leftovers
 def configured(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     job(tmp_path, files("out"), source=csv_source(tmp_path, a=[1]))
+
+
+def no_room(*_):
+    raise OSError(errno.ENOSPC, "No space left on device")
 
 
 def run_and_die(request):
@@ -39,9 +43,6 @@ def test_a_signal_cannot_fail_a_run_that_is_about_to_forget_an_earlier_one(tmp_p
 
 
 def test_no_load_follows_an_earlier_run_that_could_still_save_its_diff(tmp_path, monkeypatch):
-    def no_room(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
     request, save = Request(Path("job.yml"), Path("diff.yml")), Commit.save
     monkeypatch.setattr(FileOutput, "release", no_room)
     run_and_die(request)
@@ -51,3 +52,18 @@ def test_no_load_follows_an_earlier_run_that_could_still_save_its_diff(tmp_path,
     with pytest.raises(OSError, match="No space left"):
         Job(request).run()
     assert ids(tmp_path / "out") == [1]
+
+
+def test_what_an_interrupted_begin_staged_is_remembered_until_it_is_undone(tmp_path, monkeypatch):
+    def interrupted(self, txn, begin=FileOutput.begin):
+        begin(self, txn)
+        raise KeyboardInterrupt
+
+    first = Job(Request(Path("job.yml")))
+    with monkeypatch.context() as trouble, pytest.raises(KeyboardInterrupt):
+        trouble.setattr(FileOutput, "begin", interrupted)
+        trouble.setattr(FileOutput, "abort", no_room)
+        first.run()
+
+    first.cleanup()
+    assert leftovers(tmp_path) == []
