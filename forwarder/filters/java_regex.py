@@ -70,9 +70,8 @@ class ValueRegex:
     def search(self, text: pa.Array) -> pa.Array:
         return pc.match_substring_regex(text, self._pattern)
 
-    def mask(self, text: pa.Array) -> pa.Array:
-        """Each match as one asterisk."""
-        return pc.replace_substring_regex(text, self._pattern, "*" + self._breaks)
+    def replace(self, text: pa.Array, by: str) -> pa.Array:
+        return pc.replace_substring_regex(text, self._pattern, by + self._breaks)
 
 
 def name_regex(pattern: str, *option: str | int) -> re.Pattern[str]:

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
 from forwarder import pages
-from forwarder.config.options import Options
+from forwarder.config.options import Options, note
 from forwarder.filters.casts import Convert, is_binary, plain_type
 from forwarder.filters.in_place import Edit, InPlaceFilter
 from forwarder.filters.java_regex import LINE_BREAKS, ValueRegex
@@ -19,12 +19,16 @@ from forwarder.formats.arrays import only_where
 from forwarder.records import Kind
 
 _END = 2**31 - 1
+_ENDS_IN_A_DOMAIN = r"@[^@\s\p{Z},;(]*\s*\z"
 
 
 class MaskRuleOptions(Options):
     type: Literal["all", "email", "regex", "substring"] = Field("all", description="What to hide.")
     length: int | None = Field(None, le=4096, description="A fixed number of asterisks, except for `regex`.")
     pattern: str | None = Field(None, min_length=1, description="For `regex`: a Java regular expression.")
+    keep_unmatched: bool = Field(
+        False, description="For `regex`: let a value with no match stay clear, instead of masking it whole."
+    )
     start: int | None = Field(None, ge=0, lt=_END, description="For `substring`: where to start, from 0.")
     end: int | None = Field(None, gt=0, le=_END, description="For `substring`: the first character to keep.")
 
@@ -32,6 +36,8 @@ class MaskRuleOptions(Options):
     def _fits_type(self) -> Self:
         if self.type == "regex" and self.pattern is None:
             raise ValueError("the type regex needs a 'pattern'")
+        if self.type == "regex" and "keep_unmatched" not in self.model_fields_set:
+            note("mask: a value in which 'pattern' finds nothing is masked whole; see keep_unmatched")
         if self.type == "substring" and (self.start or 0) >= (self.end or _END):
             raise ValueError("'end' must be greater than 'start'")
         return self
@@ -71,11 +77,16 @@ class _Rule:
 
     def text(self, text: pa.Array) -> pa.Array:
         if self._regex:
-            return self._regex.mask(text)
+            masked = self._regex.replace(text, "*")
+            if self._options.keep_unmatched:
+                return masked
+            # A pattern such as \d* matches any text, and may still hide none of it.
+            untouched = pc.equal(self._regex.replace(text, ""), text)
+            return pc.coalesce(self.whole(only_where(untouched, text)), masked)
         if self._options.type == "all":
             return self.whole(text)
         if self._options.type == "email":
-            addresses = only_where(pc.match_substring(text, "@"), text)
+            addresses = only_where(pc.match_substring_regex(text, _ENDS_IN_A_DOMAIN), text)
             parts = pc.split_pattern(addresses, "@", max_splits=1, reverse=True)
             before, hidden = "", pc.list_element(parts, 0)
             after = pc.binary_replace_slice(pc.list_element(parts, 1), 0, 0, "@")
