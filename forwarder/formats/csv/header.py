@@ -4,6 +4,7 @@ In columns of strings, such files would otherwise be misread without a single re
 """
 
 import codecs
+import re
 from functools import reduce
 from typing import NamedTuple
 
@@ -12,8 +13,10 @@ import pyarrow.compute as pc
 
 from forwarder.errors import DataError
 from forwarder.formats.charsets import codec_name
+from forwarder.formats.csv.columns import TypedColumn
 from forwarder.formats.csv.lines import Blocks, LineBreaks
 from forwarder.formats.csv.options import CsvOptions
+from forwarder.pages import type_name
 
 SIGNATURE_SIZE = 16
 # How a file begins, the character sets in which that is in order, and what to do otherwise.
@@ -26,6 +29,7 @@ _SIGNATURES = [
     (b"BZh91AY&SY", (), "it is compressed, so set decoders: [{type: bzip2}]"),
     (b"PK\x03\x04", (), "it is a zip archive or a spreadsheet, so unpack it or save it as CSV"),
 ]
+_WIDE_TEXT = re.compile(rb"(?:[\t-~]\0){4}|(?:\0[\t-~]){4}")
 
 
 class Header(NamedTuple):
@@ -53,18 +57,39 @@ def check_signature(head: bytes, charset: str) -> None:
     for signature, readers, cause in _SIGNATURES:
         if head.startswith(signature) and not codec_name(charset).startswith(readers):
             raise DataError(f"this is not {charset} text; {cause}")
+    if _WIDE_TEXT.match(head) and not codec_name(charset).startswith(("utf-16", "utf-32")):
+        raise DataError(f"this is not {charset} text; set charset: UTF-16{'LE' if head[0] else 'BE'}")
 
 
-def check_order(fields: list[bytes | None], options: CsvOptions) -> None:
+def check_names(fields: list[bytes | None], options: CsvOptions) -> None:
     """Fail if the header has all the declared names, but not where they are declared."""
     found = [(field or b"").decode(errors="replace").strip() for field in fields]
     header = [name.casefold() for name in found]
     declared = [column.name.casefold() for column in options.columns]
+    if len(header) == 1 < len(declared):
+        for delimiter in ",;\t|":
+            if [name.strip(' "') for name in header[0].split(delimiter)] == declared:
+                raise DataError(f"the header's names are separated by {delimiter!r}, so set that delimiter")
     if set(declared) <= set(header) and header[: len(declared)] != declared:
         raise DataError(
             f"the header has the columns in another order ({', '.join(found)}); "
             "they are matched by position, so declare them in the file's order"
         )
+
+
+def is_data(fields: list[bytes | None], columns: list[TypedColumn]) -> bool:
+    """Whether a skipped line has a number, time or the like wherever one is declared."""
+    if len(fields) != len(columns):
+        return False
+    typed = [
+        (column, (field or b"").decode(errors="replace"))
+        for column, field in zip(columns, fields, strict=True)
+        if type_name(column.field) != "string"
+    ]
+    return bool(typed) and all(
+        text != column.field.name and not column.convert(pa.array([text])).null_count
+        for column, text in typed
+    )
 
 
 def repeated_headers(columns: list[pa.Array], options: CsvOptions) -> list[int]:

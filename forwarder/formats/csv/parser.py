@@ -13,13 +13,14 @@ from forwarder.contract import Task
 from forwarder.errors import DataError
 from forwarder.formats.charsets import as_utf8, codec_name, printable
 from forwarder.formats.csv import header
-from forwarder.formats.csv.block import Block, BlockReader
+from forwarder.formats.csv.block import Block, BlockReader, Rows
 from forwarder.formats.csv.bulk import flags
 from forwarder.formats.csv.columns import TypedColumn
 from forwarder.formats.csv.lines import Blocks, LineBreaks
 from forwarder.formats.csv.options import CsvOptions
 from forwarder.formats.csv.tokenizer import Incomplete, Tokenizer
 from forwarder.formats.parser import OpenPart, Parser, Part
+from forwarder.log import log
 from forwarder.pages import Page
 
 _PAGE_SIZE = 4 << 20
@@ -27,6 +28,7 @@ _CELL_OVERHEAD = 6
 _MAX_ROWS = 100_000
 _BOUNDARY_SEARCH = 1 << 18
 _MAX_REACH = 16 << 20
+_SKIPPED_DATA = "skip_header_lines skips a line that looks like data; does this file lack a header?"
 _REPEATED_HEADER = "this is a header; if title lines precede it, raise skip_header_lines"
 
 
@@ -51,13 +53,16 @@ class CsvParser(Parser):
         if part.at_start:
             header.check_signature(stream.peek(header.SIGNATURE_SIZE), options.charset)
             _, names, data = header.read_header(blocks, self._breaks, options.header_lines)
-            header.check_order(self._tokenizer.record(names, 0, final=True).fields, options)
+            fields = self._tokenizer.record(names, 0, final=True).fields
+            header.check_names(fields, options)
+            if header.is_data(fields, self._columns):
+                log.warning(_SKIPPED_DATA, file=part.path, line=options.header_lines)
         else:
             data = blocks.next()
         lines_read = options.header_lines if part.at_start else 0
         while data:
             block = self._reader.read(data, blocks.ended)
-            page = self._convert(block, schema)
+            page = self._page(block, schema)
             for line, reason in sorted(block.problems.items()):
                 start = block.index.start_of(line)
                 end = self._tokenizer.record(data, start, blocks.ended).end
@@ -79,23 +84,33 @@ class CsvParser(Parser):
         rows = min(_PAGE_SIZE / (line_size + _CELL_OVERHEAD * len(self._columns)), _MAX_ROWS)
         return math.ceil(rows * line_size)
 
-    def _convert(self, block: Block, schema: pa.Schema) -> Page:
-        """The rows whose values all convert. The others join the block's problems."""
+    def _page(self, block: Block, schema: pa.Schema) -> Page:
+        """The rows whose values all convert, in the file's order. The others join the block's problems."""
+        parts = [self._convert(rows, schema, block.problems) for rows in block.parts]
+        pages, lines = zip(*parts, strict=True)
+        if not any(page.num_rows for page in pages[1:]):
+            return pages[0]
+        return pa.concat_batches(pages).take(pc.sort_indices(pa.concat_arrays(lines)))
+
+    def _convert(
+        self, rows: Rows, schema: pa.Schema, problems: dict[int, str]
+    ) -> tuple[Page, pa.Array | None]:
         arrays = []
-        failures = dict.fromkeys(header.repeated_headers(block.columns, self.options), _REPEATED_HEADER)
-        for column, text in zip(self._columns, block.columns, strict=True):
-            arrays.append(values := column.convert(text))
+        failures = dict.fromkeys(header.repeated_headers(rows.columns, self.options), _REPEATED_HEADER)
+        for column, text in zip(self._columns, rows.columns, strict=True):
+            arrays.append(values := column.convert(text) if text.type == pa.string() else text)
             if values.null_count > text.null_count:
-                rows = pc.indices_nonzero(pc.and_(values.is_null(), text.is_valid()))
-                for row, value in zip(rows.to_pylist(), text.take(rows).to_pylist(), strict=True):
+                failed = pc.indices_nonzero(pc.and_(values.is_null(), text.is_valid()))
+                for row, value in zip(failed.to_pylist(), text.take(failed).to_pylist(), strict=True):
                     if row not in failures:
                         failures[row] = column.problem(value)
         page = pa.RecordBatch.from_arrays(arrays, schema=schema)
         if not failures:
-            return page
-        lines = list(failures) if block.lines is None else block.lines.take(list(failures)).to_pylist()
-        block.problems.update(zip(lines, failures.values(), strict=True))
-        return page.filter(pc.invert(flags(page.num_rows, list(failures))))
+            return page, rows.lines
+        lines = list(failures) if rows.lines is None else rows.lines.take(list(failures)).to_pylist()
+        problems.update(zip(lines, failures.values(), strict=True))
+        kept = pc.invert(flags(page.num_rows, list(failures)))
+        return page.filter(kept), None if rows.lines is None else rows.lines.filter(kept)
 
     def boundary(self, file: BinaryIO, offset: int) -> int | None:
         if codec_name(self.options.charset) != "utf-8":

@@ -4,6 +4,7 @@ import io
 from datetime import UTC, datetime
 
 import pytest
+from structlog.testing import capture_logs
 
 from forwarder.contract import Task
 from forwarder.errors import ConfigError, DataError
@@ -143,6 +144,8 @@ def test_undecodable_bytes_are_rejects(charset, data, text):
         ("a\nb\n".encode("utf-16"), "UTF-8", "set charset: UTF-16"),
         (codecs.BOM_UTF8 + "é\n".encode(), "ISO-8859-1", "set charset: UTF-8"),
         ("a\n".encode("utf-16-le"), "UTF-16", "UTF-16LE"),
+        ("a,b\n".encode("utf-16-le"), "UTF-8", "set charset: UTF-16LE"),
+        ("a,b\n".encode("utf-16-be"), "MS932", "set charset: UTF-16BE"),
         (gzip.compress(b"a\n"), "UTF-8", r"decoders: \[{type: gzip}\]"),
     ],
 )
@@ -156,6 +159,19 @@ def test_a_header_in_another_order_is_refused():
     with pytest.raises(DataError, match=r"another order \(B, a\)"):
         parse(parser, 'title\nB,"a"\n1,2\n')
     assert parse(parser, "title\nb,other\n1,2\n") == ([("1", "2")], [])
+
+
+def test_a_header_with_another_delimiter_is_refused():
+    parser = csv_parser("string", "string", skip_header_lines=1, allow_optional_columns=True)
+    with pytest.raises(DataError, match="separated by ';'"):
+        parse(parser, "a;b\n1;2\n")
+
+
+@pytest.mark.parametrize(("first", "warnings"), [("1,x", 1), ("id,x", 0), ("a,b", 0), ("1", 0)])
+def test_data_skipped_as_a_header_is_reported(first, warnings):
+    with capture_logs() as logged:
+        parse(csv_parser("long", "string", skip_header_lines=1), f"{first}\n2,y\n")
+    assert sum("looks like data" in entry["event"] for entry in logged) == warnings
 
 
 def test_a_header_is_not_taken_for_a_row_of_strings():
