@@ -1,0 +1,34 @@
+"""A few rounds of bench/chaos. docs/chaos.md has the long runs."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.processes import environment
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the bench needs Linux")
+
+
+def chaos(tmp_path, words):
+    command = [sys.executable, "-m", "bench.chaos", "--logs", tmp_path, *words.split()]
+    result = subprocess.run(command, env=environment(), capture_output=True, text=True)
+    print(result.stdout, result.stderr)
+    return result.returncode, dict(line.rsplit(": ", 1) for line in result.stdout.splitlines())
+
+
+def test_jobs_under_random_faults_leave_every_row_once(tmp_path):
+    code, figures = chaos(tmp_path, "--seed 4 --rounds 4")
+    assert (code, figures["rounds"], figures["rows lost"], figures["rows repeated"]) == (0, "4", "0", "0")
+    assert sum(int(count) for name, count in figures.items() if name.startswith("struck")) >= 4
+
+
+def test_without_the_repeat_check_it_reports_repeated_rows(tmp_path):
+    code, figures = chaos(tmp_path, "--seed 4 --rounds 1 --no-repeat-check --no-mounts")
+    assert code == 1 and int(figures["rows repeated"]) > 0 and figures["rows lost"] == "0"
+    assert "connections cut" in (tmp_path / "seed-4.log").read_text()
+
+
+def test_agents_lose_and_repeat_nothing_when_their_daemon_is_killed(tmp_path):
+    code, figures = chaos(tmp_path, "agents --rounds 4")
+    assert code == 0 and int(figures["records acknowledged"]) > 0 and int(figures["chunks sent again"]) > 0
