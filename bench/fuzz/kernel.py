@@ -12,6 +12,7 @@ from typing import Any
 import msgpack
 
 from protocol.native import kernel, twin
+from protocol.native.codes import Cell
 
 SEPARATOR = b"\xc1|"
 
@@ -42,6 +43,18 @@ def _pack(pieces: list[bytes], a: int, b: int, c: int, d: int) -> tuple[Any, ...
     return rows - (d == 255) * 2, b"\x81" * (d & 1), [(b"\xa1k", cell, valid, offsets, data)] * (d // 2 % 3)
 
 
+def _to_csv(pieces: list[bytes], a: int, b: int, c: int, d: int) -> tuple[Any, ...]:
+    rows, _, fields = _pack(pieces, a, b, c, d)
+    return rows, fields, (b',"', b"\t'", b"aa", b",")[b // 64], b"\r\n"[d & 1 :], pieces[0][: b // 11 % 3]
+
+
+def _from_csv(pieces: list[bytes], a: int, b: int, c: int, d: int) -> tuple[Any, ...]:
+    cells = bytes((Cell.STRING, Cell.INT64, Cell.DOUBLE, Cell.STRING)[a >> 2 * at & 3] for at in range(b % 5))
+    marks = (b',"\\', b',""', b",", pieces[0][:3])[b // 64]
+    null = (None, b"", b"N", b"1")[c % 4]
+    return _one(pieces), cells + b"\xff" * (a == 255), marks, null, c // 4 - 1, d * d - 1
+
+
 def _times(pieces: list[bytes], extra: int) -> memoryview:
     return _isolated(b"".join(piece[:8].ljust(8, b"\0") for piece in pieces) + bytes(extra == 255))
 
@@ -67,6 +80,8 @@ _ARGUMENTS: dict[str, Callable[[list[bytes], int, int, int, int], tuple[Any, ...
     "pack": _pack,
     "to_entries": lambda p, a, b, c, d: (*_column(p, a), _times(p, b)),
     "from_json": lambda p, a, b, c, d: (_one(p),),
+    "from_csv": _from_csv,
+    "to_csv": _to_csv,
 }
 FUNCTIONS = list(_ARGUMENTS)
 
@@ -118,6 +133,8 @@ def seeds() -> Iterator[bytes]:
         [rb'{"a": [1, -2.5e3, 1e999, 18446744073709551616, true, false, null], "\ud83d\ude00\n\u00e9": {}}'],
         *([b"\x91" * depth + b"\x90"] for depth in (127, 255)),
         [b"[" * 128 + b"]" * 128],
+        [b'1\r\n-2.5\n"a,""b\\"\\\\"\r\n9223372036854775807\n\n1,"2"\n', "\ufeffé".encode(), b"a" * 40],
+        [b"1\n" * 130, b"a" * 99],
     ]
     for number, name in enumerate(FUNCTIONS):
         for pieces in samples:

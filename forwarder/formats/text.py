@@ -165,11 +165,14 @@ def to_text(values: pa.Array, timestamps: TimestampFormatter | None = None) -> p
     return values.cast(pa.string())
 
 
+def are_middling(floats: pa.Array) -> bool:
+    """Whether all have sizes that Arrow, Polars and the kernel write with the same digits and no exponent."""
+    size = pc.abs(floats)
+    return not pc.or_(pc.and_(pc.greater(size, 1e-4), pc.less(size, 1e9)), pc.equal(size, 0)).false_count
+
+
 def _floats_to_text(values: pa.Array) -> pa.Array:
-    """The csv formatter prints large pages with Polars, and a double must look the same everywhere."""
-    size = pc.abs(values)
-    middling = pc.or_(pc.and_(pc.greater(size, 1e-4), pc.less(size, 1e9)), pc.equal(size, 0))
-    if not middling.false_count:  # Here Arrow differs only by the point, which spares importing Polars.
+    if are_middling(values):  # Here Arrow differs only by the point, which spares importing Polars.
         text = values.cast(pa.string())
         return pc.if_else(
             pc.equal(pc.floor(values), values), pc.binary_join_element_wise(text, ".0", ""), text

@@ -43,6 +43,11 @@ def column_of(values: pa.Array) -> Column:
     return _bytes(offsets)[4 * values.offset : 4 * (values.offset + len(values) + 1)], _bytes(data)
 
 
+def valid_bytes(values: pa.Array) -> Buffer:
+    """A byte for each value, 0 for null; empty if none is."""
+    return fixed_data(values.is_valid().cast(pa.uint8())) if values.null_count else b""
+
+
 def _validity(valid: pa.Array | None) -> pa.Buffer | None:
     """`valid` is fresh from a compute function: it has no nulls and no offset."""
     return None if valid is None else valid.buffers()[1]

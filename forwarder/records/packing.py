@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from forwarder.errors import DataError
 from forwarder.pages import Page, is_json
-from forwarder.records.buffers import binary_array, column_of, fixed_array, fixed_data, run
+from forwarder.records.buffers import binary_array, column_of, fixed_array, fixed_data, run, valid_bytes
 from protocol.native import kernel
 from protocol.native.codes import Cell, Column, Field
 from protocol.native.heads import map_head
@@ -40,12 +40,11 @@ def _field(prefix: bytes, values: pa.Array, json: bool) -> Field:
         return _field(prefix, values.storage, json or isinstance(values.type, pa.JsonType))
     if pa.types.is_dictionary(values.type):
         return _field(prefix, values.dictionary_decode(), json)
-    valid = fixed_data(values.is_valid().cast(pa.uint8())) if values.null_count else b""
     try:
         cell, (offsets, data) = _cells(values, json)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise DataError(f"a value of type {values.type} cannot be sent as msgpack: {error}") from None
-    return prefix, cell, valid, offsets, data
+    return prefix, cell, valid_bytes(values), offsets, data
 
 
 def _cells(values: pa.Array, json: bool) -> tuple[Cell, Column]:

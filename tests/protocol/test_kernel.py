@@ -36,8 +36,8 @@ def json_text(g):
     return json.dumps(g.plain(), ensure_ascii=g.random() < 0.5, indent=g.choice([None, 1])).encode()
 
 
-def field(g):
-    cell = g.choice(list(Cell))
+def field(g, cells=tuple(Cell)):
+    cell = g.choice(cells)
     makers = {
         Cell.BOOLEAN: lambda: bytes([g.randrange(3)]),
         Cell.STRING: g.damaged_text,
@@ -51,6 +51,36 @@ def field(g):
     return g.key(), cell, g.choice([b"", b"\1\0\1"]), *values
 
 
+def csv_lines(g):
+    fields = [
+        b"",
+        b"N",
+        b"7",
+        b"-12",
+        b"-0.25",
+        b"07",
+        b"9" * 19,
+        b"a" * 20,
+        b'"1"',
+        b'"a,""b\\"\\"',
+        b'"a',
+        b"\xff",
+    ]
+    rows = g.many(lambda: b",".join(g.choices(fields, k=g.choice([2, 2, 2, 1, 3]))), 8)
+    data = b"".join(row + g.choice([b"\n", b"\r", b"\r\n"]) for row in rows) * g.choice([1, 1, 70])
+    cells = bytes(g.choices([Cell.INT64, Cell.DOUBLE, Cell.STRING, Cell.STRING], k=2))
+    marks = g.choice([b",", b',""', b',"\\'])
+    return (
+        g.damaged(data, 0.3),
+        g.damaged(cells, 0.05),
+        marks,
+        g.choice([None, b"N"]),
+        g.choice([3, 99]),
+        g.choice([2, 999]),
+    )
+
+
+CSV_CELLS = [Cell.INT64, Cell.DOUBLE, Cell.STRING, Cell.RAW]
 ARGUMENTS = {
     "scan": lambda g: (*stream(g, g.value), g.randrange(5)),
     "scan_json": lambda g: (*stream(g, lambda: json_text(g)), g.randrange(3), g.randrange(3)),
@@ -68,6 +98,8 @@ ARGUMENTS = {
     "pack": lambda g: (3, b"\x82", g.many(lambda: field(g))),
     "to_entries": lambda g: (*some(g, g.record, 1), (g.integer() % 2**64).to_bytes(8, sys.byteorder)),
     "from_json": lambda g: (g.damaged(json_text(g), 0.5),),
+    "from_csv": csv_lines,
+    "to_csv": lambda g: (3, g.many(lambda: field(g, CSV_CELLS)), g.choice([b',"', b"a\xc3"]), b"\r\n", b""),
 }
 
 

@@ -1,4 +1,4 @@
-"""A block of lines to columns of text: in bulk where that is right, and a record at a time elsewhere."""
+"""A block of lines to columns: in bulk where that is right, and a record at a time elsewhere."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,16 +10,23 @@ from forwarder.formats.csv.bulk import BulkReader, FieldTooLong, Span, flags
 from forwarder.formats.csv.irregular import ArrowDialect, IrregularRecords
 from forwarder.formats.csv.lines import LineBreaks, LineIndex
 from forwarder.formats.csv.options import CsvOptions
+from forwarder.formats.csv.plain import PlainReader
 from forwarder.formats.csv.tokenizer import Incomplete, Record, Tokenizer
+
+
+class Rows(NamedTuple):
+    columns: list[pa.Array]
+    """Text, or numbers that are converted already."""
+    lines: pa.Array | None
+    """Where each row begins; None if every line of the block is one of these rows."""
 
 
 @dataclass
 class Block:
     """Lines are numbered from 0."""
 
-    columns: list[pa.Array]
-    lines: pa.Array | None
-    """Where each row begins; None if every line is a row."""
+    parts: list[Rows]
+    """Those read in bulk, and then any that the tokenizer read."""
     problems: dict[int, str]
     """Why the record that begins at a line is no row."""
     line_count: int
@@ -43,11 +50,17 @@ class BlockReader:
         self._breaks = breaks
         self._tokenizer = tokenizer
         self._dialect = ArrowDialect(options)
+        self._plain = PlainReader(options, tokenizer)
         self._bulk = BulkReader(options, self._dialect)
         self._width = len(options.columns)
 
     def read(self, data: bytes, final: bool) -> Block:
         index = LineIndex(data, self._breaks)
+        if plain := self._plain.read(data, final):
+            line_count = len(plain.columns[0]) + len(plain.others)
+            block = Block([Rows(plain.columns, plain.lines)], {}, line_count, b"", index)
+            self._add(block, plain.others)
+            return block
         try:
             return self._read(data, final, index, IrregularRecords(self._dialect, data, index))
         except FieldTooLong:
@@ -65,7 +78,7 @@ class BlockReader:
             left_out = given.take(pa.array(left_out, pa.int64())).to_pylist()
         for line in left_out:
             records[line] = self._tokenizer.record(data, index.start_of(line), final)
-        block = Block(columns, lines, {}, line_count, data[end:], index)
+        block = Block([Rows(columns, lines)], {}, line_count, data[end:], index)
         self._add(block, records)
         return block
 
@@ -109,7 +122,6 @@ class BlockReader:
         return width == self._width or self._options.allow_extra_columns
 
     def _add(self, block: Block, records: dict[int, Record]) -> None:
-        """Put the tokenizer's rows in their places among the others."""
         rows: dict[int, list[bytes | None]] = {}
         for line, record in records.items():
             if problem := record.problem or self._problem(record.fields):
@@ -117,13 +129,10 @@ class BlockReader:
             elif record.fields:
                 rows[line] = record.fields[: self._width] + [None] * (self._width - len(record.fields))
         if rows:
-            lines = pa.concat_arrays([block.lines, pa.array(list(rows), pa.int64())])
-            order = pc.sort_indices(lines)
-            block.lines = lines.take(order)
-            block.columns = [
-                pa.concat_arrays([column, pa.array(values, pa.binary()).view(pa.string())]).take(order)
-                for column, values in zip(block.columns, zip(*rows.values(), strict=True), strict=True)
+            columns = [
+                pa.array(texts, pa.binary()).view(pa.string()) for texts in zip(*rows.values(), strict=True)
             ]
+            block.parts.append(Rows(columns, pa.array(list(rows), pa.int64())))
 
     def _problem(self, fields: list[bytes | None]) -> str | None:
         try:

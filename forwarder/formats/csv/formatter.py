@@ -1,4 +1,4 @@
-"""The `csv` formatter. Values are quoted a column at a time, and then joined into lines."""
+"""The `csv` formatter. The C kernel joins the lines. Arrow does unusual quoting, and stands in for it."""
 
 import codecs
 import re
@@ -9,18 +9,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from forwarder.config.options import Options
+from forwarder.config.options import Options, note
 from forwarder.contract import Formatter, FormatWriter
 from forwarder.errors import ConfigError, DataError
 from forwarder.formats.arrays import text_bytes
 from forwarder.formats.charsets import Charset, codec_name
 from forwarder.formats.csv.options import NEWLINES, Character, Newline
-from forwarder.formats.text import to_text
+from forwarder.formats.text import are_middling, to_text
 from forwarder.formats.timestamps import DEFAULT_OUTPUT_FORMAT, TimestampFormatter
 from forwarder.pages import Page, column_index
+from forwarder.records.buffers import column_of, fixed_data, run, valid_bytes
+from protocol.native import IS_NATIVE, kernel
+from protocol.native.codes import Buffer, Cell
+from protocol.native.codes import Field as KernelField
 
-_ROWS_WORTH_POLARS = 4096  # It joins faster than Arrow, but is slow to import and to call.
-_IN_NUMBERS = re.compile(r"[-+.0-9e]+|true|false|[truefals]")
+_IN_NUMBERS = re.compile(r"[-+.0-9e]+")
 
 
 class TimestampOptions(Options):
@@ -81,6 +84,12 @@ class CsvFormatter(Formatter):
             _IN_NUMBERS.fullmatch(text)
             for text in (options.delimiter, options.quote, options.escape or "", options.null_string)
         )
+        self._kernel_quotes = (
+            options.quote_policy == "MINIMAL"
+            and options.quote.isascii()
+            and options.escape in (None, options.quote)
+            and not options.newline_in_field
+        )
 
     def check(self, schema: pa.Schema) -> None:
         for name in self.options.column_options:
@@ -92,26 +101,37 @@ class CsvFormatter(Formatter):
             writer.write(pa.record_batch([pa.array([name]) for name in schema.names], names=schema.names))
         return writer
 
-    def _lines(self, page: Page) -> list[bytes]:
+    def _lines(self, page: Page) -> Buffer:
         options = self.options
         if page.num_columns == 1 and page.column(0).null_count and not options.null_string:
             raise DataError(
                 f"a null in '{page.schema.names[0]}', the only column, would be written as a blank line, "
                 "which readers skip; set null_string"
             )
-        columns = [self._fields(*column) for column in zip(page.schema.names, page.columns, strict=True)]
-        newline = NEWLINES[options.newline]
-        if page.num_rows >= _ROWS_WORTH_POLARS and options.delimiter.isascii():
-            return _join_with_polars(columns, options.delimiter, newline, options.null_string)
-        texts = [to_text(values).fill_null(options.null_string) for values in columns]
+        columns = list(zip(page.schema.names, page.columns, strict=True))
+        newline, null = NEWLINES[options.newline], options.null_string
+        if IS_NATIVE and options.delimiter.isascii():
+            fields = [self._kernel_field(*column) for column in columns]
+            marks = (options.delimiter + options.quote).encode()[:2]  # A longer quote is not left to it.
+            return run(kernel.to_csv, page.num_rows, fields, marks, newline.encode(), null.encode())
+        texts = [self._ready(name, self._text(name, values)).fill_null(null) for name, values in columns]
         lines = pc.binary_join_element_wise(*texts, options.delimiter)
-        return [text_bytes(pc.binary_join_element_wise(lines, newline, ""))]
+        return text_bytes(pc.binary_join_element_wise(lines, newline, ""))
 
-    def _fields(self, name: str, values: pa.Array) -> pa.Array:
-        """The column as it is to be written: text that is ready, or numbers that need no care."""
-        if self._numbers_are_plain and _is_plain_number(values):
-            return values
-        text = to_text(values, self._timestamps.get(name, self._default))
+    def _kernel_field(self, name: str, values: pa.Array) -> KernelField:
+        if self._numbers_are_plain and pa.types.is_signed_integer(values.type):
+            return b"", Cell.INT64, valid_bytes(values), b"", fixed_data(values.cast(pa.int64()))
+        if self._numbers_are_plain and pa.types.is_float64(values.type) and are_middling(values):
+            return b"", Cell.DOUBLE, valid_bytes(values), b"", fixed_data(values)
+        text = self._text(name, values)
+        cell, text = (Cell.STRING, text) if self._kernel_quotes else (Cell.RAW, self._ready(name, text))
+        return b"", cell, valid_bytes(text), *column_of(text)
+
+    def _text(self, name: str, values: pa.Array) -> pa.Array:
+        return to_text(values, self._timestamps.get(name, self._default))
+
+    def _ready(self, name: str, text: pa.Array) -> pa.Array:
+        """The column as it is to be written."""
         data = text_bytes(text)
         if self.options.newline_in_field and (b"\r" in data or b"\n" in data):
             text = pc.replace_substring_regex(text, r"\r\n|\r|\n", NEWLINES[self.options.newline_in_field])
@@ -148,19 +168,15 @@ class CsvFormatter(Formatter):
                 f"{refusal}: it holds {found[0]!r}; use quote_policy MINIMAL or, "
                 "if the reader takes escapes outside quotes, set escape"
             )
-        empty_is_null = "null_string" in options.model_fields_set and not options.null_string
-        if not empty_is_null and pc.equal(text, options.null_string).true_count:
-            raise DataError(
-                f"{refusal}: {options.null_string!r} would be read as null; use quote_policy MINIMAL, "
-                'or set null_string to other text (or to "" if empty text may become null)'
-            )
+        if pc.equal(text, options.null_string).true_count:
+            if options.null_string:
+                raise DataError(
+                    f"{refusal}: {options.null_string!r} would be read as null; use quote_policy MINIMAL, "
+                    "or set null_string to other text"
+                )
+            if "null_string" not in options.model_fields_set:
+                note(f"quote_policy NONE writes empty text in '{name}' as null; null_string tells them apart")
         return text
-
-
-def _is_plain_number(values: pa.Array) -> bool:
-    if pa.types.is_float64(values.type):
-        return not pc.is_finite(values).false_count
-    return bool(pa.types.is_integer(values.type) or pa.types.is_boolean(values.type))
 
 
 def _present(characters: list[str], data: bytes) -> list[str]:
@@ -174,38 +190,8 @@ def _escaped(text: pa.Array, data: bytes, escape: str, specials: list[str]) -> p
     return text
 
 
-def _join_with_polars(columns: list[pa.Array], delimiter: str, newline: str, null: str) -> list[bytes]:
-    import polars as pl
-
-    chunks = _Chunks()
-    pl.DataFrame(pa.record_batch(columns, names=[str(at) for at in range(len(columns))])).write_csv(
-        chunks,  # type: ignore[call-overload]
-        include_header=False,
-        separator=delimiter,
-        line_terminator=newline,
-        null_value=null,
-        quote_style="never",
-        batch_size=len(columns[0]),  # One piece takes one thread; the tasks already fill the cores.
-    )
-    return chunks.written
-
-
-class _Chunks:
-    """Polars would call the real stream from its own threads, and disguise that stream's errors."""
-
-    def __init__(self) -> None:
-        self.written: list[bytes] = []
-
-    def write(self, data: Any) -> int:
-        self.written.append(data)
-        return len(data)
-
-    def flush(self) -> None:
-        pass
-
-
 class _CsvWriter(FormatWriter):
-    def __init__(self, stream: BinaryIO, lines: Callable[[Page], list[bytes]], charset: str) -> None:
+    def __init__(self, stream: BinaryIO, lines: Callable[[Page], Buffer], charset: str) -> None:
         self._stream = stream
         self._lines = lines
         self._charset = charset
@@ -215,14 +201,13 @@ class _CsvWriter(FormatWriter):
     def write(self, page: Page) -> None:
         if not page.num_rows or not page.num_columns:
             return
-        chunks = self._lines(page)
+        lines = self._lines(page)
         if self._encoder:
             try:
-                chunks = [self._encoder.encode(b"".join(chunks).decode())]
+                lines = self._encoder.encode(str(lines, "utf-8"))
             except UnicodeEncodeError as error:
                 character = error.object[error.start]
                 raise DataError(
                     f"charset {self._charset} has no {character!r} (U+{ord(character):04X}); use UTF-8"
                 ) from None
-        for chunk in chunks:
-            self._stream.write(chunk)
+        self._stream.write(lines)

@@ -46,11 +46,33 @@ enum {
     X(lift, 3) X(numbers, 2) X(keys, 2) X(select, 4) X(rename, 4) X(put, 5)      /* records.c */             \
     X(to_json, 3) X(to_text, 2)                                                  /* printing.c */            \
     X(pack, 3) X(to_entries, 3)                                                  /* packing.c */             \
-    X(from_json, 1)                                                              /* parsing.c */
+    X(from_json, 1)                                                              /* parsing.c */             \
+    X(from_csv, 6)                                                               /* csv_reading.c */         \
+    X(to_csv, 5)                                                                 /* csv_writing.c */
 // clang-format on
 
 #define DECLARE(name, arity) Function kernel_##name;
 FUNCTIONS(DECLARE)
+
+/* One typed column, as `../codes.py` describes it. */
+typedef struct {
+    Bytes prefix, valid;
+    int64_t cell;
+    Column values; /* for a cell of fixed width, only `data` is set */
+} Field;
+
+INLINE bool is_null(const Field *field, size_t row) {
+    return size_of(field->valid) && !field->valid.start[row];
+}
+
+INLINE uint64_t word_at(Bytes words, size_t row) {
+    uint64_t word;
+    memcpy(&word, words.start + 8 * row, 8);
+    return word;
+}
+
+/* packing.c */
+Field as_field(Call *call, PyObject *object, size_t rows);
 
 /* printing.c */
 bool is_utf8(Bytes text);

@@ -1,13 +1,7 @@
 /* Typed columns as msgpack. */
 #include "kernel.h"
 
-typedef struct {
-    Bytes prefix, valid;
-    int64_t cell;
-    Column values; /* for a cell of fixed width, only `data` is set */
-} Field;
-
-static Field as_field(Call *call, PyObject *object, size_t rows) {
+Field as_field(Call *call, PyObject *object, size_t rows) {
     size_t count;
     PyObject **items = as_items(call, object, &count);
     if (count != 5) fail(PyExc_TypeError, "a field has five parts");
@@ -24,12 +18,6 @@ static Field as_field(Call *call, PyObject *object, size_t rows) {
     }
     require_same_length(!size_of(field.valid) || size_of(field.valid) == rows);
     return field;
-}
-
-INLINE uint64_t word_at(Bytes words, size_t row) {
-    uint64_t word;
-    memcpy(&word, words.start + 8 * row, 8);
-    return word;
 }
 
 static void write_container(Output *output, Type type, Bytes items) {
@@ -71,7 +59,7 @@ PyObject *kernel_pack(Call *call) {
         append_bytes(packed.data, head);
         for (const Field *field = fields; field < fields + count; field++) {
             append_bytes(packed.data, field->prefix);
-            if (size_of(field->valid) && !field->valid.start[row]) append_byte(packed.data, 0xc0);
+            if (is_null(field, row)) append_byte(packed.data, 0xc0);
             else write_cell(packed.data, field, row);
         }
         end_slot(packed);

@@ -1,10 +1,8 @@
 /* msgpack values as JSON and as text, by the rules of docs/records.md. */
 #include "kernel.h"
+#include "step.h"
 
 #include <math.h>
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
 
 #define REPLACEMENT "\xef\xbf\xbd"
 #define TOP_BITS UINT64_C(0x8080808080808080)
@@ -52,22 +50,9 @@ static void print_repaired(Output *output, Bytes text) {
     }
 }
 
-/* The compiler makes SIMD instructions of its comparisons where the machine has them. */
-typedef int8_t Step __attribute__((vector_size(16)));
-
 /* How many bytes, from the first, are ASCII that JSON does not escape. Bytes beyond ASCII are negative. */
 INLINE size_t count_plain(Step bytes) {
-    Step marks = (Step)((bytes < 0x20) | (bytes == '"') | (bytes == '\\'));
-#ifdef __SSE2__
-    return (size_t)__builtin_ctz(_mm_movemask_epi8((__m128i)marks) | 1 << sizeof(Step));
-#else
-    uint64_t halves[2];
-    memcpy(halves, &marks, sizeof halves);
-    size_t half = !halves[0];
-    if (!halves[half]) return sizeof(Step);
-    return 8 * half +
-           (size_t)(PY_LITTLE_ENDIAN ? __builtin_ctzll(halves[half]) : __builtin_clzll(halves[half])) / 8;
-#endif
+    return count_unmarked((Step)((bytes < 0x20) | (bytes == '"') | (bytes == '\\')));
 }
 
 /* Prints the first character of `text`, and any others beyond ASCII that follow. Returns where it stopped. */

@@ -50,11 +50,16 @@ def from_json(text: Buffer) -> Buffer:
         raise ValueError("the text is not valid JSON") from None
 
 
-def _cells(count: int, prefix: bytes, cell: int, valid: Buffer, offsets: Buffer, data: Buffer) -> list[bytes]:
-    cell = Cell(cell)
+def values_of(count: int, cell: int, valid: Buffer, offsets: Buffer, data: Buffer) -> list[Any]:
+    """A field's numbers or bytes, with None for null."""
     values: Sequence[Any] = array(_FIXED[cell], bytes(data)) if cell in _FIXED else slots(offsets, data)
     if len(values) != count or len(valid) not in (0, count):
         raise ValueError("the columns differ in length")
+    return [value if present else None for value, present in zip(values, valid or b"\1" * count, strict=True)]
+
+
+def _cells(count: int, prefix: bytes, cell: int, valid: Buffer, offsets: Buffer, data: Buffer) -> list[bytes]:
+    values = values_of(count, cell, valid, offsets, data)
     encode = {
         Cell.BOOLEAN: lambda value: b"\xc3" if value else b"\xc2",
         Cell.STRING: lambda value: str_head(len(value)) + value,
@@ -63,9 +68,8 @@ def _cells(count: int, prefix: bytes, cell: int, valid: Buffer, offsets: Buffer,
         Cell.RAW: whole,
         Cell.ARRAY: lambda value: array_head(_count(value, 1)) + value,
         Cell.MAP: lambda value: map_head(_count(value, 2)) + value,
-    }.get(cell, msgpack.Packer().pack)
-    rows = zip(values, valid or b"\1" * count, strict=True)
-    return [prefix + (bytes(encode(value)) if present else b"\xc0") for value, present in rows]
+    }.get(Cell(cell), msgpack.Packer().pack)
+    return [prefix + (b"\xc0" if value is None else bytes(encode(value))) for value in values]
 
 
 def _count(items: bytes, step: int) -> int:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from forwarder.errors import DataError
-from forwarder.formats.csv import formatter, lines
+from forwarder.formats.csv import formatter, lines, plain
 from forwarder.formats.csv.irregular import ArrowDialect, IrregularRecords
 from forwarder.formats.csv.tokenizer import Tokenizer
 from forwarder.pages import TIMESTAMP
@@ -68,11 +68,79 @@ def messy_file(seed):
 def test_bulk_reading_agrees_with_the_tokenizer(monkeypatch):
     files = [messy_file(seed) for seed in SEEDS]
     in_bulk = [parse(*file) for file in files]
+    monkeypatch.setattr(plain, "IS_NATIVE", False)
+    assert [parse(*file) for file in files] == in_bulk
     monkeypatch.setattr(IrregularRecords, "next", lambda self, start: start)
     for seed, file, result in zip(SEEDS, files, in_bulk, strict=True):
         assert result == parse(*file), seed
     assert sum(len(rows) for rows, _ in in_bulk) > 5 * len(SEEDS)
     assert sum(len(rejects) for _, rejects in in_bulk) > 5 * len(SEEDS)
+
+
+def file_of_single_lines(seed):
+    chance = random.Random(seed)
+    names = ["delimiter", "escape", "null_string", "allow_optional_columns", "max_quoted_size_limit"]
+    options = {
+        name: chance.choice(CHOICES[name][: 1 if name == "delimiter" else 3])
+        for name in names
+        if chance.random() < 0.3
+    }
+    options["exact_numbers"] = chance.random() < 0.5
+    types = chance.choices(["string", "long", "double", "boolean"], k=chance.randint(1, 4))
+    usual = {
+        "string": lambda: "".join(chance.choices("ab é\\", k=chance.choice([0, 1, 15, 16, 17, 40]))),
+        "long": lambda: str(chance.randrange(-(2**63), 2**63) >> chance.randrange(64)),
+        "double": lambda: f"{chance.uniform(-1, 1) * 10 ** chance.randint(0, 9):.{chance.randint(0, 6)}f}",
+        "boolean": lambda: chance.choice(["true", "0"]),
+    }
+    odd = [
+        "",
+        "-",
+        "-0",
+        "007",
+        "+1",
+        "1.",
+        ".5",
+        "1e3",
+        "1 ",
+        "\\N",
+        "a",
+        "\udcff",
+        'a"b',
+        "9" * 19,
+        "9" * 20,
+    ]
+    odd += [
+        str(-(2**63)),
+        str(2**63),
+        str(2**53 + 1),
+        "0.30000000000000004",
+        '"a""b"',
+        '"a\\"b"',
+        '"a,b"',
+        '"1" ',
+    ]
+    oddness, delimiter = chance.choice([0.02, 0.1, 0.5]), options.get("delimiter", ",")
+
+    def field(type):
+        text = chance.choice(odd) if chance.random() < oddness else usual[type]()
+        return f'"{text}"' if chance.random() < 0.15 and '"' not in text and "\\" not in text else text
+
+    records = [chance.choice([types] * 20 + [types[1:], types * 2]) for _ in range(60)]
+    text = "".join(delimiter.join(map(field, row)) + chance.choice(["\n", "\r\n", "\r"]) for row in records)
+    return csv_parser(*types, **options), text[: chance.choice([-1, None])].encode(errors="surrogateescape")
+
+
+def test_the_kernel_reads_as_arrow_and_the_tokenizer_do(compiled, monkeypatch):
+    files = [file_of_single_lines(seed) for seed in SEEDS]
+    monkeypatch.setattr(plain, "IS_NATIVE", True)
+    monkeypatch.setattr(plain, "kernel", compiled)
+    taken = [parser._reader._plain.read(data, final=True) for parser, data in files]
+    assert sum(len(result.columns[0]) for result in taken if result) > 25 * len(SEEDS)
+    natively = [parse(*file) for file in files]
+    monkeypatch.setattr(plain, "IS_NATIVE", False)
+    for seed, file, result in zip(SEEDS, files, natively, strict=True):
+        assert repr(result) == repr(parse(*file)), seed  # which tells -0.0 from 0.0
 
 
 def test_quotes_are_proved_regular_only_if_they_are():
@@ -111,6 +179,7 @@ def test_only_irregular_records_take_the_slow_path(monkeypatch):
         return record(self, data, start, final)
 
     monkeypatch.setattr(Tokenizer, "record", watched)
+    monkeypatch.setattr(plain, "IS_NATIVE", False)
     regular = '1,"a,b"\n2,"say ""c"""\r\n3,"two\nlines"\n4,C:\\temp\n5,é\n' * 50
     rows, rejects = parse(csv_parser("long", "string"), regular + '6,5" disk\n' + regular)
     assert (len(rows), rejects, starts) == (501, [], [len(regular.encode())])
@@ -149,7 +218,10 @@ def test_what_is_written_reads_back_unchanged(policy):
             "quote": chance.choice("\"'þ"),
             "charset": chance.choice(["UTF-8", "UTF-8", "UTF-16", "GB18030"]),
         }
-        shared |= chance.choice([{}, {"null_string": "NULL"}])
+        # Without quotes, only a null_string tells empty text from null.
+        shared |= chance.choice(
+            [{"null_string": "NULL"}, {"null_string": "NULL"} if policy == "NONE" else {}]
+        )
         escape = {} if policy == "NONE" else {"escape": chance.choice(["\\", shared["quote"]])}
         plain = "a é😀\\\"'þ\0\ufeff#"
         page = random_page(chance, plain if policy == "NONE" and seed % 4 else plain + ",\t;、\r\n")
@@ -169,17 +241,29 @@ def test_what_is_written_reads_back_unchanged(policy):
     assert refused < 55
 
 
-@pytest.mark.parametrize("options", [{}, {"quote_policy": "ALL"}, {"null_string": "\\N", "delimiter": "\t"}])
-def test_large_pages_are_written_as_small_ones_are(options):
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"quote_policy": "ALL"},
+        {"null_string": "a", "delimiter": "\t", "quote": "'"},
+        {"delimiter": "1", "quote": "þ"},
+        {"null_string": "true", "escape": "\\", "newline_in_field": "LF"},
+    ],
+)
+def test_the_kernel_writes_as_arrow_does(compiled, monkeypatch, options):
     chance = random.Random(0)
-    page = pa.concat_batches([random_page(chance, 'a,"\r\n\t\0é') for _ in range(400)])
+    characters = [*"a,\"'\r\n\t\0é\ufeff", "b" * 7, "c" * 15]
+    page = pa.concat_batches([random_page(chance, characters) for _ in range(100)])
     doubles = [
-        round(chance.uniform(-1, 1) * 10 ** chance.randint(-3, 9), chance.randint(0, 9)) for _ in page[0]
+        round(chance.uniform(0.2, 1) * 10 ** chance.randint(-3, 9), chance.randint(0, 17)) for _ in page[0]
     ]
-    page = page.append_column("g", pa.array(doubles))
-    small = [page.slice(start, 100) for start in range(0, page.num_rows, 100)]
-    assert page.num_rows > formatter._ROWS_WORTH_POLARS
-    assert written(page, **options) == written(*small, **options)
+    page = page.append_column("g", pa.array([-0.0, None, *doubles[2:]])).slice(1)
+    monkeypatch.setattr(formatter, "IS_NATIVE", True)
+    monkeypatch.setattr(formatter, "kernel", compiled)
+    natively = written(page, **options)
+    monkeypatch.setattr(formatter, "IS_NATIVE", False)
+    assert natively == written(page, **options)
 
 
 def test_another_implementation_agrees_both_ways():

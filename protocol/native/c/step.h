@@ -1,0 +1,46 @@
+/* Looking at sixteen bytes at once. */
+#pragma once
+
+#include "call.h"
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+/* The compiler makes SIMD instructions of its comparisons where the machine has them. */
+typedef int8_t Step __attribute__((vector_size(16)));
+
+INLINE Step repeated(uint8_t byte) { return (Step){0} + (int8_t)byte; }
+
+/* How many bytes precede the first for which a comparison held. */
+INLINE size_t count_unmarked(Step marks) {
+#ifdef __SSE2__
+    return (size_t)__builtin_ctz(_mm_movemask_epi8((__m128i)marks) | 1 << sizeof(Step));
+#else
+    uint64_t halves[2];
+    memcpy(halves, &marks, sizeof halves);
+    size_t half = !halves[0];
+    if (!halves[half]) return sizeof(Step);
+    return 8 * half +
+           (size_t)(PY_LITTLE_ENDIAN ? __builtin_ctzll(halves[half]) : __builtin_clzll(halves[half])) / 8;
+#endif
+}
+
+/* The first bytes of `text`, with line feeds in place of any past its end. */
+INLINE Step first_step(Bytes text) {
+    Step bytes;
+    if (UNLIKELY(size_of(text) < sizeof bytes)) {
+        int8_t padded[sizeof bytes];
+        memset(padded, '\n', sizeof padded);
+        memcpy(padded, text.start, size_of(text));
+        memcpy(&bytes, padded, sizeof bytes);
+    } else {
+        memcpy(&bytes, text.start, sizeof bytes);
+    }
+    return bytes;
+}
+
+/* How many bytes, from the first, are neither a line break nor one of these two. */
+INLINE size_t count_ordinary(Step bytes, Step one, Step other) {
+    return count_unmarked((Step)((bytes == '\n') | (bytes == '\r') | (bytes == one) | (bytes == other)));
+}
