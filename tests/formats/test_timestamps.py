@@ -170,3 +170,17 @@ def test_agrees_with_the_standard_library_and_reads_back(zone, format):
 def test_bad_settings(arguments, message):
     with pytest.raises(ConfigError, match=message):
         TimestampParser(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("format", "plain", "zeros", "more"),
+    [
+        ("%Y-%m-%d %H:%M:%S", "2024-01-02 03:04:05", ".000", ".001"),
+        ("%Y/%m/%d %H:%M", "2024/01/02 03:04", ":00", ":01"),
+        ("%Y-%m-%d", "2024-01-02", " 00:00:00.0", " 00:00:00 +0900"),
+    ],
+)
+def test_only_zeros_may_follow_the_format(format, plain, zeros, more):
+    times = TimestampParser(format).parse(pa.array([plain, plain + zeros, plain + more])).to_pylist()
+    assert times[0] == times[1] is not None
+    assert times[2] is None

@@ -47,6 +47,8 @@ _PATTERNS = {
     "Q": r"-?\d{1,15}\b",
     **dict.fromkeys("Aa", "|".join(WEEKDAYS + [name[:3] for name in WEEKDAYS])),
 }
+# Embulk ignores any text after a format's end. This is the text that can go with nothing lost.
+_ZEROS_AFTER = {"S": r"(?:\.0+)?", "M": r"(?::00(?:\.0+)?)?", "d": r"(?:[ T]0?0:00(?::00(?:\.0+)?)?)?"}
 
 _ISO_FORMAT = re.compile(r"%Y-%m-%d(?:([ T])%H:%M(:%S(\.%N)?)?(?:( ?)(%z|Z| UTC))?)?")
 _ISO_DATE = (
@@ -231,7 +233,8 @@ def _pattern(tokens: list[Token]) -> str:
         padding = " ?" if field in "dHI" or "_" in token.flags else ""
         parts.append(f"{padding}(?:{body})" if field in captured else f"{padding}(?P<{field}>{body})")
         captured.add(field)
-    return rf"(?i)\A\s*{''.join(parts)}\s*(?P<end>\z)"
+    last = _field(tokens[-1]) if isinstance(tokens[-1], Directive) else ""
+    return rf"(?i)\A\s*{''.join(parts)}{_ZEROS_AFTER.get(last, '')}\s*(?P<end>\z)"
 
 
 def _between(values: pa.Array, low: Any, high: Any) -> pa.Array:
