@@ -28,7 +28,7 @@ _ATTEMPTS_PER_RUN = 1000
 
 
 class _PastResuming(ForwarderError):
-    """Tasks were lost after a daemon may have prepared, which fixed the attempts that it will commit."""
+    """Tasks must run again after a daemon may have prepared, which fixed the attempts that it will commit."""
 
 
 @dataclass(frozen=True)
@@ -267,6 +267,8 @@ class Job:
                 run.save_task(result)
 
         indexes = range(run.commit.record.task_count)
+        if run.commit.record.phase != "open" and len(results) < len(indexes):
+            raise _PastResuming("it had begun to prepare, and its tasks were not kept")
         runner.run([index for index in indexes if index not in results], keep)
         while stranded := run.commit.stranded([results[index]["outcome"] for index in indexes]):
             for index, name in stranded.items():

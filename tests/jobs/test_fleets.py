@@ -54,3 +54,15 @@ def test_a_copy_skipped_after_it_prepared_is_aborted_once_its_daemon_is_back(tmp
     assert forwarder("cleanup", "job.yml").returncode == 0
     assert ids(tmp_path / "local") == ALL
     assert ids(receiver.folder / "out") == leftovers(tmp_path) == []
+
+
+def test_a_run_that_keeps_no_tasks_is_loaded_afresh_once_a_daemon_prepared(tmp_path, forwarder, daemon):
+    receiver = daemon(route())
+    with closing(sqlite3.connect(tmp_path / "queue.db")) as database:
+        database.executescript("CREATE TABLE queue (id INTEGER); INSERT INTO queue VALUES (1), (2)")
+    source = {"type": "sqlite", "database": "queue.db", "table": "queue", "after_select": "DELETE FROM queue"}
+    job(tmp_path, forward(receiver), source=source)
+    forwarder(*RESUMABLE, **{KILL_AT: "decide"})
+
+    assert forwarder(*RESUMABLE).returncode == 0
+    assert ids(receiver.folder / "out") == [1, 2]
