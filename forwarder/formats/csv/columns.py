@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from forwarder.formats.arrays import only_where
 from forwarder.formats.csv.options import CsvOptions
 from forwarder.formats.text import parse_text
+from forwarder.log import log
 from forwarder.pages import column
 
 _LEADING_ZERO = r"\A\s*[-+]?0\d"
@@ -19,6 +20,7 @@ _EXPECTED = {
     "json": "JSON",
 }
 _SHOWN = 60
+_ZEROS_LOST = "numbers such as 007 lose their zeros; declare codes as strings, or set exact_numbers"
 
 
 class TypedColumn:
@@ -26,6 +28,7 @@ class TypedColumn:
         declared = options.columns[position]
         self._options = options
         self._type = declared.type
+        self._watches_zeros = self._type == "long" and "exact_numbers" not in options.model_fields_set
         self._timestamps = options.timestamp_parser(declared, position)
         self.field = column(declared.name, self._type, declared.format if self._type == "timestamp" else None)
 
@@ -35,6 +38,9 @@ class TypedColumn:
             text = self._plain_numbers(text)
             if self._options.exact_numbers:
                 text = self._without_codes(text)
+            elif self._watches_zeros and self._without_codes(text).null_count > text.null_count:
+                self._watches_zeros = False
+                log.warning(_ZEROS_LOST, column=self.field.name)
         return parse_text(text, self._type, self._timestamps)
 
     def _without_codes(self, text: pa.Array) -> pa.Array:

@@ -103,11 +103,8 @@ class CsvFormatter(Formatter):
 
     def _lines(self, page: Page) -> Buffer:
         options = self.options
-        if page.num_columns == 1 and page.column(0).null_count and not options.null_string:
-            raise DataError(
-                f"a null in '{page.schema.names[0]}', the only column, would be written as a blank line, "
-                "which readers skip; set null_string"
-            )
+        if page.num_columns == 1:
+            self._refuse_blank_lines(page.schema.names[0], page.column(0))
         columns = list(zip(page.schema.names, page.columns, strict=True))
         newline, null = NEWLINES[options.newline], options.null_string
         if IS_NATIVE and options.delimiter.isascii():
@@ -117,6 +114,15 @@ class CsvFormatter(Formatter):
         texts = [self._ready(name, self._text(name, values)).fill_null(null) for name, values in columns]
         lines = pc.binary_join_element_wise(*texts, options.delimiter)
         return text_bytes(pc.binary_join_element_wise(lines, newline, ""))
+
+    def _refuse_blank_lines(self, name: str, values: pa.Array) -> None:
+        options = self.options
+        blank = f"in '{name}', the only column, would be written as a blank line, which readers skip"
+        if values.null_count and not options.null_string:
+            raise DataError(f"a null {blank}; set null_string")
+        bare = options.quote_policy == "NONE" or (options.quote_policy == "MINIMAL" and options.null_string)
+        if bare and pc.equal(self._text(name, values), "").true_count:
+            raise DataError(f"empty text {blank}; use quote_policy ALL")
 
     def _kernel_field(self, name: str, values: pa.Array) -> KernelField:
         if self._numbers_are_plain and pa.types.is_signed_integer(values.type):

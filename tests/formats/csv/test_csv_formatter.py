@@ -3,6 +3,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pytest
+from structlog.testing import capture_logs
 
 from forwarder.errors import ConfigError, DataError
 from forwarder.pages import TIMESTAMP
@@ -50,7 +51,7 @@ def test_types_beyond_embulks():
         (["a,b", "a\tb"], {"delimiter": "\t"}, 'a,b\t1\n"a\tb"\t1\n'),
         (['"a\\'], {"quote_policy": "NONE"}, '"a\\,1\n'),
         (['a,"\n\\'], {"quote_policy": "NONE", "escape": "\\"}, 'a\\,"\\\n\\\\,1\n'),
-        (["", None], {"quote_policy": "NONE", "null_string": ""}, ",1\n,1\n"),
+        (["", None], {"quote_policy": "NONE"}, ",1\n,1\n"),
     ],
 )
 def test_options(values, options, text):
@@ -60,13 +61,14 @@ def test_options(values, options, text):
 @pytest.mark.parametrize("policy", ["MINIMAL", "ALL", "NONE"])
 @pytest.mark.parametrize("value", ["a,b", "a\rb", "a\nb", "a\r\nb", '"a"b', "a\\", 'a,"\\', ""])
 def test_awkward_values_come_back_or_are_refused(policy, value):
-    if policy == "NONE" and (not value or set(value) & set(",\r\n")):
+    if policy == "NONE" and set(value) & set(",\r\n"):
         with pytest.raises(DataError, match="NONE cannot write a value in column 'a'"):
             written(page(value), quote_policy=policy)
         return
     reading = {"quote": None} if policy == "NONE" else {"escape": '"'}
-    parser = csv_parser("string", "long", skip_header_lines=1, **reading)
-    assert parse(parser, written(page(value), quote_policy=policy)) == ([(value, 1)], [])
+    null = {"null_string": "NULL"} if policy == "NONE" else {}
+    parser = csv_parser("string", "long", skip_header_lines=1, **reading, **null)
+    assert parse(parser, written(page(value), quote_policy=policy, **null)) == ([(value, 1)], [])
 
 
 def test_a_row_is_never_a_blank_line():
@@ -74,6 +76,17 @@ def test_a_row_is_never_a_blank_line():
     with pytest.raises(DataError, match="set null_string"):
         written(nulls)
     assert written(nulls, null_string="NULL") == b"a\r\n1\r\nNULL\r\n"
+    for options in ({"null_string": "NULL"}, {"quote_policy": "NONE"}):
+        with pytest.raises(DataError, match="use quote_policy ALL"):
+            written(pa.record_batch({"a": [""]}), **options)
+
+
+def test_unquoted_text_that_looks_like_null():
+    with capture_logs() as logged:
+        written(pa.record_batch({"remark": [""], "n": [1]}), quote_policy="NONE")
+    assert "empty text in 'remark' as null" in logged[0]["event"]
+    with pytest.raises(DataError, match="'NULL' would be read as null"):
+        written(page("NULL"), quote_policy="NONE", null_string="NULL")
 
 
 def test_timestamp_options():

@@ -238,3 +238,12 @@ def test_pages_are_a_few_mebibytes_whatever_the_rows(line):
     part = Part("in.csv", io.BytesIO(line * 150_000))
     sizes = [page.nbytes for page in parser.read(part, parser.schema(None), Task(0, 0, print))]
     assert len(sizes) > 2 and all(2 << 20 < size < 4.1 * 2**20 for size in sizes[1:-1])
+
+
+@pytest.mark.parametrize(("options", "warnings"), [({}, 1), ({"exact_numbers": False}, 0)])
+def test_lost_zeros_are_reported_once(options, warnings):
+    parser = csv_parser("long", "long", **options)
+    with capture_logs() as logged:
+        for _ in range(2):
+            assert parse(parser, "1,0\n007,10\n") == ([(1, 0), (7, 10)], [])
+    assert [entry["column"] for entry in logged] == ["a"] * warnings
