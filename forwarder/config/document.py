@@ -208,7 +208,10 @@ class _Builder:
             key, value_event = self._text(event), next(self._events)
             if event.tag == INCLUDE and not key:  # A workflow's `!include : FILE`; a map may have several.
                 key = f"{INCLUDE} {len(section) + 1}"
+            anchors_before = len(self._anchors)
             value = self._value(value_event, depth + 1)
+            if not depth and len(self._anchors) > anchors_before:
+                section.anchor_holders |= {key}
             if key == "<<" and not event.style:
                 inherited += value if isinstance(value, list) else [value]
                 if not all(isinstance(parent, Section) for parent in inherited):

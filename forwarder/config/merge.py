@@ -10,6 +10,7 @@ def overlay(base: Any, diff: Any) -> Any:
     merged: Section | Items
     if isinstance(base, dict) and isinstance(diff, dict):
         merged = Section({**base, **{key: overlay(base.get(key), value) for key, value in diff.items()}})
+        merged.anchor_holders = getattr(base, "anchor_holders", frozenset())
     elif isinstance(base, list) and isinstance(diff, list):
         merged = Items([*map(overlay, base, diff), *base[len(diff) :], *diff[len(base) :]])
     else:

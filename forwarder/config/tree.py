@@ -15,6 +15,9 @@ class Located:
 
 
 class Section(dict[str, Any], Located):
+    anchor_holders: frozenset[str] = frozenset()
+    """The keys at the top of a file whose values define anchors."""
+
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.locations = {}

@@ -3,9 +3,10 @@
 import importlib.util
 import os
 from collections.abc import Callable
+from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import pyarrow as pa
 from pydantic import Field, model_validator
@@ -53,6 +54,15 @@ class JobOptions(Options):
     filters: list[PluginConfig] | None = Field(None, description="The filters, in order.")
     out: PluginConfig = Field(description="The output.")
     exec: ExecOptions | None = Field(None, description="How the job runs.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_anchor_holders(cls, given: Any) -> Any:
+        """Embulk's files keep shared settings under keys of their own. A misspelt `filters` is not one."""
+        holders = getattr(given, "anchor_holders", frozenset()) - {"in", "filters", "out", "exec"}
+        absent = {"filters", "exec"}.difference(given)
+        unused = {key for key in holders if not get_close_matches(key.lower(), absent)}
+        return {key: value for key, value in given.items() if key not in unused}
 
 
 class JobConfig:
