@@ -14,7 +14,6 @@ from forwarder.guess.sample import (
     SampleFile,
     guess_charset,
     guess_newline,
-    read_sample,
     unwrap,
 )
 from forwarder.log import log
@@ -71,7 +70,9 @@ def _guess_parser(sample: Sample, seed: Json, guessers: Collection[str], finding
 
     charset = str(seed.get("charset") or guess_charset(sample, findings))
     text = sample.text(charset)
-    options: Json = {"charset": charset, "newline": guess_newline(text)}
+    options: Json = {"charset": charset}
+    if newline := guess_newline(text):
+        options["newline"] = newline
     if kind != "csv" and "json" in guessers and (json := guess_json(text, sample.whole, seed, findings)):
         return options | json
     if kind != "jsonl" and text.strip() and not {"csv", "csv_all_strings"}.isdisjoint(guessers):
@@ -105,7 +106,7 @@ def guess_for_run(files: Sequence[SampleFile], decoders: Sequence[Json], parser:
     if options["type"] == "csv" and not (parser or {}).get("columns"):
         options.setdefault("exact_numbers", True)
         if "newline" not in (parser or {}):
-            del options["newline"]  # It would rewrite the line breaks inside quotes.
+            options.pop("newline", None)  # It would rewrite the line breaks inside quotes.
         _check_headers(files, guess.decoders, options, guess.sample)
     log.info("guessed the format", file=path, **_summary(guess.decoders, options))
     for remark in guess.findings.remarks:
@@ -123,7 +124,12 @@ def _check_headers(files: Sequence[SampleFile], decoders: list[Json], options: J
         return
     size = _HEADER_SIZE + 4 * len(",".join(expected))
     for file in files:
-        text = "" if file.path == sample.path else read_sample(file, decoders, size).text(charset)
+        if file.path == sample.path:
+            continue
+        more_decoders, other = unwrap(file, decoders, size, GUESSERS)
+        if more_decoders != decoders:
+            raise ConfigError(f"{file.path} is compressed, unlike {sample.path}; narrow `path_prefix`")
+        text = other.text(charset)
         if text.strip() and (found := header_of(text, options)) != expected[: len(found) or None]:
             raise ConfigError(
                 f"{file.path} has {shown(','.join(found))} where {sample.path} has the header "

@@ -102,7 +102,9 @@ def guess_charset(sample: Sample, findings: Findings) -> str:
     return name
 
 
-def guess_newline(text: str) -> str:
+def guess_newline(text: str) -> str | None:
+    """None for mixed line breaks, as spreadsheets save: the option would rewrite those inside cells."""
     crlf = text.count("\r\n")
     counts = {"LF": text.count("\n") - crlf, "CRLF": crlf, "CR": text.count("\r") - crlf}
-    return max(counts, key=counts.__getitem__)
+    found = [name for name, count in counts.items() if count] or ["LF"]
+    return found[0] if len(found) == 1 else None

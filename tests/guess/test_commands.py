@@ -139,3 +139,34 @@ def test_control_characters_do_not_reach_the_terminal(command, flags):
     assert r"\x1b[2J\x9b\u202e\r\n" in printed
     assert "data.csv:5" in logged
     assert (printed + logged).replace("\n", "").isprintable()
+
+
+def test_a_guessed_config_keeps_a_later_code_from_becoming_a_number(command):
+    Path("data.csv2").write_text("id,name,at\n007,Bond,\n")
+    printed = command("guess", INPUT + "out: {type: stdout}\n")[1]
+    code, rows, logged = command("run", printed)
+    assert (code, rows) == (0, DATA.partition("\n")[2])
+    assert "Rejected rows" in logged
+
+
+def test_a_guessed_config_keeps_a_spreadsheets_line_breaks(command):
+    Path("data.csv").write_bytes(b'id,note\r\n1,"a\nb"\r\n2,c\r\n')
+    out = "out: {type: file, path_prefix: out/, file_ext: csv, formatter: {type: csv}}\n"
+    assert command("run", command("guess", INPUT + out)[1])[0] == 0
+    assert Path("out/000.00.csv").read_bytes() == Path("data.csv").read_bytes()
+
+
+def test_a_compressed_file_among_plain_ones_is_named(command):
+    Path("data.csv.gz").write_bytes(gzip.compress(DATA.encode()))
+    code, _, logged = command("run", INPUT + "out: {type: stdout}\n")
+    assert code == 2
+    assert "data.csv.gz is compressed" in logged
+
+
+@pytest.mark.parametrize("verb", ["run", "preview"])
+def test_top_level_keys_may_hold_anchors(command, verb):
+    assert command(verb, "shared: {a: &out {type: stdout}}\n" + INPUT + "out: *out\n")[0] == 0
+    for mistake in ("shared: {}", "filter: &masks [{type: mask}]"):
+        code, _, logged = command(verb, f"{INPUT}out: {{type: stdout}}\n{mistake}\n")
+        assert code == 2
+        assert "job.yml:3: unknown or unsupported option" in logged

@@ -67,7 +67,7 @@ class CsvOptions(TimestampDefaults):
     exact_numbers: bool = Field(
         False,
         description="Reject numbers that may be codes: with a leading zero, or whole and too long for a "
-        "double. It is on when a run guesses the columns.",
+        "double. Guessing turns it on for rows that it has not seen.",
     )
 
     @field_validator("quote", mode="before")
