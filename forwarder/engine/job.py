@@ -142,7 +142,10 @@ class Job:
         if self._request.run_id is not None:
             return result if self._request.run_id == earlier.note["run_id"] else None
         if self._request.diff_path and earlier.note["diff"]["in"]:
-            return None
+            if not earlier.note.get("overwrites"):
+                return None
+            log.info("a load now would overwrite what was just committed, so new data waits for the next run")
+            return result
         if earlier.note["fingerprint"] is None:
             return replace(result, status="finished earlier run")
         if self._plan().fingerprint != earlier.note["fingerprint"]:
@@ -225,6 +228,7 @@ class Job:
             "diff_path": request.diff_path and str(request.diff_path.resolve()),
             "previous_diff": self.config.previous_diff,
             "resumes": 0,
+            "overwrites": any(destination.output.claim for destination in pipeline.destinations),
         }
         id, started_at = new_transaction_id()
         if request.resume_path is not None:

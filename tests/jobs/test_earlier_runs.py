@@ -1,6 +1,7 @@
 """A run's record stays for as long as a later run needs it."""
 
 import errno
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -43,14 +44,14 @@ def test_a_signal_cannot_fail_a_run_that_is_about_to_forget_an_earlier_one(tmp_p
 
 
 def test_no_load_follows_an_earlier_run_that_could_still_save_its_diff(tmp_path, monkeypatch):
-    request, save = Request(Path("job.yml"), Path("diff.yml")), Commit.save
+    request, save = Request(Path("job.yml"), Path("diff.yml"), run_id="monday"), Commit.save
     monkeypatch.setattr(FileOutput, "release", no_room)
     run_and_die(request)
     csv_source(tmp_path, b=[2])
     monkeypatch.setattr(Commit, "save", lambda self: (no_room if "ended" in self.record.note else save)(self))
 
     with pytest.raises(OSError, match="No space left"):
-        Job(request).run()
+        Job(replace(request, run_id="tuesday")).run()
     assert ids(tmp_path / "out") == [1]
 
 
@@ -67,3 +68,16 @@ def test_what_an_interrupted_begin_staged_is_remembered_until_it_is_undone(tmp_p
 
     first.cleanup()
     assert leftovers(tmp_path) == []
+
+
+def test_an_increment_that_was_just_finished_is_not_overwritten_by_the_next(tmp_path):
+    request = Request(Path("job.yml"), Path("diff.yml"))
+    run_and_die(request)
+    csv_source(tmp_path, b=[2])
+
+    for expected in ([1], [2]):
+        again = Job(request)
+        assert again.run().status == "committed"
+        assert ids(tmp_path / "out") == expected
+        again.forget()
+        again.state._lock.close()
