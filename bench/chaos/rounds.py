@@ -64,6 +64,9 @@ class Round:
             self._await_daemons()
             self._load()
             if "-c" in self._flags and "--run-id" not in self._flags:
+                if self._decision():  # A full disk kept the run from forgetting itself.
+                    self._await_daemons()
+                    self._load()
                 self._add_files(2)
             if self._knows_its_place:
                 self._load()
