@@ -5,8 +5,6 @@ import hashlib
 import os
 import struct
 from collections import deque
-from collections.abc import Iterator
-from itertools import chain, pairwise
 from pathlib import Path
 
 import xxhash
@@ -14,10 +12,10 @@ import xxhash
 from forwarder.durable import write_atomically
 from forwarder.errors import ForwarderError
 from forwarder.log import log
-from protocol.entries import split
+from protocol.messages import Message
 from protocol.native import Buffer
 from protocol.native.heads import Type, read_head
-from receiver.spool import LARGEST_IN_MEMORY, in_steps
+from receiver.spool import in_steps
 
 _HEADER = b"fanout-resends\x00\x01"
 _KEY_SIZE = 16
@@ -28,45 +26,20 @@ def resend_key(tag: str, chunk: bytes, checksum: int, size: int) -> bytes:
     return xxhash.xxh3_128_digest(struct.pack("<QQI", checksum, size, len(name)) + name + chunk)
 
 
-def is_content_hash(chunk: bytes, entries: Buffer) -> bool:
-    """Whether the id is Fluent Bit's: the start of the entries' SHA-512, as hex or Base64."""
-    kind, start, end, _ = read_head(chunk, 0)
+def has_content_id(message: Message, entries: Buffer) -> bool:
+    """Whether the id is Fluent Bit's: the start of a SHA-512 of the events, as hex or Base64."""
+    assert message.chunk is not None
+    kind, start, end, _ = read_head(message.chunk, 0)
     if kind is not Type.STR or end - start not in (24, 32):
         return False
-    for hashed in chain([entries], _as_fluent_bit_stores(entries)):
-        state = hashlib.sha512()
-        for step in in_steps(hashed):
-            state.update(step)
-        digest = state.digest()[:16]
-        if chunk[start:end] in (digest.hex().encode(), base64.b64encode(digest)):
-            return True
-    return False
-
-
-def _as_fluent_bit_stores(entries: Buffer) -> Iterator[bytes]:
-    """In Message mode and with integer times, it hashes its own form of them: `[[time, {}], record]`.
-
-    There, the metadata and the records each have either the shortest or the longest head.
-    """
-    if len(entries) > LARGEST_IN_MEMORY:
-        return
-    events: list[tuple[bytes, bytes, bytes, bytes]] = []
-    for part in split(entries, 0):
-        offsets = memoryview(part.offsets).cast("B").cast("i")
-        for time, (start, end) in zip(
-            memoryview(part.times).cast("B").cast("q"), pairwise(offsets), strict=True
-        ):
-            record = bytes(part.records[start:end])
-            _, _, body, children = read_head(record, 0)
-            opening = b"\x92\x92\xd7\x00" + struct.pack(">II", time // 10**9, 0)
-            events.append((opening, record[:body], _long_map_head(children // 2), record[body:]))
-    for metadata in (b"\x80", _long_map_head(0)):
-        yield b"".join(opening + metadata + short + body for opening, short, _, body in events)
-        yield b"".join(opening + metadata + long + body for opening, _, long, body in events)
-
-
-def _long_map_head(length: int) -> bytes:
-    return struct.pack(">BI", 0xDF, length)
+    # In some modes it hashes metadata that it does not send, but it always gives this option.
+    if "fluent_signal" in message.options:
+        return True
+    state = hashlib.sha512()
+    for step in in_steps(entries):
+        state.update(step)
+    digest = state.digest()[:16]
+    return message.chunk[start:end] in (digest.hex().encode(), base64.b64encode(digest))
 
 
 class ResendWindow:

@@ -18,7 +18,7 @@ from protocol.messages import Message
 from protocol.native import Buffer, kernel
 from protocol.native.heads import bin_head
 from receiver.journal.frames import NO_KEY, Draft, checksum
-from receiver.journal.resends import is_content_hash, resend_key
+from receiver.journal.resends import has_content_id, resend_key
 from receiver.journal.store import Journal
 from receiver.spool import LARGEST_IN_MEMORY, Spool, evict
 
@@ -147,7 +147,7 @@ class JournalWriter:
         if message.chunk:
             key = resend_key(message.tag, message.chunk, summed, len(entries))
             seen = key in self._draft_keys or key in self._journal.resends
-            if seen and not (whole_seconds and is_content_hash(message.chunk, entries)):
+            if seen and not (whole_seconds and has_content_id(message, entries)):
                 self.counts.repeats += 1
                 return
             self._draft_keys.add(key)

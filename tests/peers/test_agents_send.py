@@ -128,6 +128,8 @@ def forward(port, **settings):
 
 ACKS = {"require_ack_response": "on"}
 MESSAGE_MODE = {"tag": "app.web$absent"}
+WITH_METADATA = {"name": "dummy", "dummy": '{"n": 4}', "metadata": '{"key": 1}', "samples": 1}
+WITH_METADATA |= {"start_time_sec": 1700000000, "start_time_nsec": 0, "fixed_timestamp": "on"}
 
 
 def test_fluent_bit(tmp_path, sites, certificates):
@@ -155,14 +157,15 @@ def test_fluent_bits_real_repeats_with_whole_seconds_are_kept(tmp_path, start):
     outputs = [forward(site.port, **ACKS, **modes[name]) for name, site in sites.items()]
     lines = [json.dumps({"t": "1700000000", "n": n, "nested": {"a": [n]}}) + "\n" for n in (1, 2, 3)]
     (tmp_path / "in.jsonl").write_text("".join(lines))
+    inputs = [*tail(tmp_path, time_key="t", time_format="%s"), ("INPUT", WITH_METADATA)]
     for run in (1, 2):
-        with peers.fluent_bit(tmp_path, *tail(tmp_path, time_key="t", time_format="%s"), *outputs) as peer:
+        with peers.fluent_bit(tmp_path, *inputs, *outputs) as peer:
             for name, site in sites.items():
-                acks, due = site.daemon.broker.intake.counts.acks, run * (3 if "single" in name else 1)
+                acks, due = site.daemon.broker.intake.counts.acks, run * (4 if "single" in name else 2)
                 peer.until(lambda acks=acks, due=due: sum(acks) >= due)
     for name, site in sites.items():
         site.stop()
-        assert site.numbers() == [1, 1, 2, 2, 3, 3], name
+        assert site.numbers() == [1, 1, 2, 2, 3, 3, 4, 4], name
 
 
 def test_fluent_bits_metrics_are_set_aside(tmp_path, start):

@@ -171,10 +171,10 @@ def test_a_content_hash_with_whole_seconds_is_kept_twice(live, encode, nanosecon
     assert live.numbers() == [1] * stored
 
 
-def test_a_hash_of_fluent_bits_own_form_is_known_under_integer_times(live):
-    stored = pack(*([[event_time(), {}], {"n": n}] for n in (1, 2)))
+def test_fluent_bits_ids_are_known_when_they_hash_what_it_does_not_send(live):
+    stored = pack(*([[event_time(), {"metadata": n}], {"n": n}] for n in (1, 2)))
     for _ in range(2):
-        live.send("a", numbered([1, 2]), hashlib.sha512(stored).hexdigest()[:32])
+        live.send("a", numbered([1, 2]), hashlib.sha512(stored).hexdigest()[:32], fluent_signal=0)
         live.send("a", numbered([3, 4]), "0123456789abcdef" * 2)
     live.stop()
     assert live.numbers() == [1, 1, 2, 2, 3, 4]
