@@ -16,8 +16,6 @@ else:
 Compression: TypeAlias = Literal["gzip", "zstd"]
 
 _PIECE_SIZE = 1 << 20
-# Input is fed in steps, because whatever follows the end of a member is copied.
-_STEP = 8192
 _GZIP_FORMAT = 16 + zlib.MAX_WBITS
 
 
@@ -26,36 +24,17 @@ def compress(body: Buffer, compression: Compression) -> bytes:
 
 
 def decompress(body: Buffer, compression: Compression, max_size: int) -> Iterator[bytes]:
-    """The content of any number of gzip members or zstd frames, in pieces of at most 2 MiB."""
-    total, piece = 0, bytearray()
-    for part in _expand(memoryview(body), compression):
-        total += len(part)
-        if total > max_size:
-            raise LimitError(f"a message expands to more than the limit of {max_size} bytes")
-        piece += part
-        if len(piece) >= _PIECE_SIZE:
-            yield bytes(piece)
-            piece.clear()
-    if piece:
-        yield bytes(piece)
+    """The content of any number of gzip members or zstd frames, in pieces of at most 1 MiB."""
+    # Fluentd may make a member of each event. Arrow goes from one to the next with no call from Python.
+    import pyarrow as pa
 
-
-def _expand(body: memoryview, compression: Compression) -> Iterator[bytes]:
-    position = 0
-    while position < len(body):
-        member = zlib.decompressobj(_GZIP_FORMAT) if compression == "gzip" else zstd.ZstdDecompressor()
-        while not member.eof:
-            data: Buffer
-            if isinstance(member, zstd.ZstdDecompressor):
-                data, needs_input = b"", member.needs_input
-            else:
-                data, needs_input = member.unconsumed_tail, not member.unconsumed_tail
-            if needs_input:
-                if not (data := body[position : position + _STEP]):
-                    raise ProtocolError(f"the {compression} data is cut short")
-                position += len(data)
-            try:
-                yield member.decompress(data, _PIECE_SIZE)
-            except (zlib.error, zstd.ZstdError) as error:
-                raise ProtocolError(f"the {compression} data is damaged: {error}") from None
-        position -= len(member.unused_data)
+    total = 0
+    try:
+        with pa.CompressedInputStream(pa.BufferReader(pa.py_buffer(body)), compression) as stream:
+            while piece := stream.read(_PIECE_SIZE):
+                total += len(piece)
+                if total > max_size:
+                    raise LimitError(f"a message expands to more than the limit of {max_size} bytes")
+                yield piece
+    except OSError as error:
+        raise ProtocolError(f"the {compression} data is damaged or cut short: {error}") from None
