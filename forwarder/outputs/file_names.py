@@ -1,6 +1,7 @@
 """The names of the files that an output writes, on a disk or in a bucket."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -15,7 +16,9 @@ from forwarder.pages import TAG, TIME, TIMESTAMP, Page
 
 _PLACEHOLDER = re.compile(r"\$\{tag(?:\[(-?\d+)\])?\}|%[YymdjHM%]")
 _NUMBER = re.compile(r"%(?:([12])\$)?(0?\d{0,2}d)|%%|%")
-_LONGEST_TAG = 120
+_LONGEST_TAG, _LONGEST_CROWDED_TAG = 120, 24
+_LONGEST_EXPANSION = 170
+"""Of the 255 bytes of a file's name, what the id, the sequence and the extension leave."""
 
 
 class FileNames:
@@ -68,13 +71,20 @@ class FileNames:
             yield prefix, page if groups.num_rows == 1 else page.take(members.values)
 
     def _expand(self, tag: str, time: datetime) -> str:
+        """A name that is too long could never be written, and would hold up the route for good."""
+        prefix = self._substitute(tag, time, _LONGEST_TAG)
+        if any(len(name) > _LONGEST_EXPANSION for name in os.fsencode(prefix).split(b"/")):
+            return self._substitute(tag, time, _LONGEST_CROWDED_TAG)
+        return prefix
+
+    def _substitute(self, tag: str, time: datetime, longest: int) -> str:
         def value(match: re.Match[str]) -> str:
             if match.group().startswith("%"):
                 return time.strftime(match.group())
             if match.group(1) is None:
-                return _one_name(tag)
+                return _one_name(tag, longest)
             parts, index = tag.split("."), int(match.group(1))
-            return _one_name(parts[index] if -len(parts) <= index < len(parts) else "")
+            return _one_name(parts[index] if -len(parts) <= index < len(parts) else "", longest)
 
         return _PLACEHOLDER.sub(value, self._prefix)
 
@@ -96,11 +106,11 @@ class FileNames:
         return _NUMBER.sub(value, self._sequence_format)
 
 
-def _one_name(tag: str) -> str:
+def _one_name(tag: str, longest: int) -> str:
     """A tag as part of one file name: it has no slash, is never `..`, and hides nothing."""
     name = quote(tag, safe="")
     if name.startswith("."):
         name = f"%2E{name[1:]}"
-    if len(name) > _LONGEST_TAG:
-        name = f"{name[: _LONGEST_TAG - 17]}~{hashlib.sha256(tag.encode()).hexdigest()[:16]}"
+    if len(name) > longest:
+        name = f"{name[: longest - 17]}~{hashlib.sha256(tag.encode()).hexdigest()[:16]}"
     return name or "_"

@@ -39,6 +39,17 @@ def test_a_tag_never_leaves_the_folder(site):
     assert [(path.parts[:2], len(path.parts)) for path in written] == [(("out", "main"), 4)] * 4
 
 
+@pytest.mark.parametrize("name", ["${tag[0]}_${tag[1]}_", "${tag}-${tag}-${tag}/", "p" * 100 + "${tag}"])
+def test_a_long_tag_never_holds_up_its_route(site, name):
+    site.configure(route(out=files(path_prefix=f"out/{name}"))).start()
+    for n, tag in enumerate(["x" * 500 + "." + "日" * 150, "x" * 500 + "." + "日" * 151, "short.tag"]):
+        site.send(tag, numbered([n]))
+    site.stop()
+    written = list(site.path.glob("out/**/*.jsonl"))
+    assert sorted(path.read_text() for path in written) == [f'{{"n":{n}}}\n' for n in range(3)]
+    assert sum("short" in str(path.relative_to(site.path)) for path in written) == 1
+
+
 def test_columns_apply_after_the_filters_and_rejects_keep_the_original(site):
     columns = [{"name": "id", "type": "long"}, {"name": "at", "type": "timestamp"}]
     filters = [{"type": "rename", "columns": {"n": "id"}}]
