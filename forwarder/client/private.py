@@ -55,6 +55,10 @@ class PrivateOutput(ForwardOutput):
         _, kept = super().shares(txn, sent)
         return [replace(sent, written=kept.written, rejected=sent.rejected + kept.rejected)]
 
+    def release(self, txn: Transaction) -> None:
+        """A failure must be known, since only a later run can start it again to tidy up."""
+        self._calls(txn).insist(self._servers.all[0], "release", {}, None)
+
     def close(self) -> None:
         self._process.stop()
 

@@ -136,12 +136,18 @@ class Hosted:
         rejects.publish(
             self._folder, [winner[:2] for winner in commit.record.note["winners"]], self._rejects_path
         )
+        if self.state != "committed":
+            self._setting.on_end(commit.record, self._rejects_path)
         self._end("committed", commit.record.id)
         self._tell("committed", commit.record.id)
 
     def release(self) -> None:
         """The sender is done: its commit need not be remembered for long, and an open share had no winner."""
         if self.state == "committed":
+            if self.commit and self._setting.private:  # Unlike a daemon, it will not be there to try later.
+                self.finish()
+                if self.commit:
+                    raise ForwarderError("it has committed, and could not yet tidy up")
             receipt = read_state(self._receipt_path, *RECEIPT) or {}
             write_state(self._receipt_path, *RECEIPT, receipt | {"released": True})
         elif self.state == "open":

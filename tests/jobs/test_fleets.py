@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 
 from forwarder.faults import KILL_AT
-from tests.support.jobs import ALL, copies, files, forward, ids, job, leftovers, multi, route
+from tests.support.jobs import ALL, copies, cue, files, forward, ids, job, leftovers, multi, route, troubled
 
 RESUMABLE = ("run", "job.yml", "-r", "resume.json")
 
@@ -66,3 +66,14 @@ def test_a_run_that_keeps_no_tasks_is_loaded_afresh_once_a_daemon_prepared(tmp_p
 
     assert forwarder(*RESUMABLE).returncode == 0
     assert ids(receiver.folder / "out") == [1, 2]
+
+
+def test_what_a_private_receiver_could_not_tidy_up_is_tidied_up_later(tmp_path, forwarder):
+    trouble = cue(tmp_path)
+    job(tmp_path, {"type": "null"}, copies(kept=troubled("kept", at="release", fail="cue")))
+    assert forwarder("run", "job.yml").returncode == 0
+    assert leftovers(tmp_path / "kept")
+    trouble.unlink()
+
+    assert forwarder("cleanup", "job.yml").returncode == 0
+    assert ids(tmp_path / "kept") == ALL and leftovers(tmp_path) == []

@@ -100,6 +100,10 @@ class TroubledOutput(FileOutput):
         self.step("commit")
         super().commit(txn, reports)
 
+    def release(self, txn):
+        self.step("release")
+        super().release(txn)
+
     def abort(self, txn):
         self.step("abort")
         super().abort(txn)
