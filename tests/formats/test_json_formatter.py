@@ -1,4 +1,5 @@
 import json
+import random
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -6,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 from forwarder.errors import ConfigError
+from forwarder.formats.json import formatter
 from forwarder.pages import TIMESTAMP, column
 from tests.support.formats import format_table
 
@@ -47,3 +49,25 @@ def test_timestamp_options():
     assert format_table(pa.table({"a": times, "b": times}), options) == b'{"a":"00","b":"09"}\n'
     with pytest.raises(ConfigError, match="unknown column 'b'"):
         format_table(pa.table({"a": times}), options)
+
+
+def test_the_kernel_writes_as_polars_does(compiled, monkeypatch):
+    chance = random.Random(0)
+    characters = [*map(chr, range(0xA1)), *"\u2028\ufeff😀"]
+    makers = {
+        pa.string(): lambda: "".join(chance.choices(characters, k=chance.randrange(40))),
+        pa.int64(): lambda: chance.randrange(-(2**63), 2**63) >> chance.randrange(64),
+        pa.uint64(): lambda: chance.getrandbits(64),
+        pa.float64(): lambda: round(
+            chance.uniform(0.2, 1) * 10 ** chance.randint(-3, 9), chance.randint(0, 17)
+        ),
+        pa.bool_(): lambda: chance.random() < 0.5,
+        TIMESTAMP: lambda: chance.getrandbits(50),
+    }
+    columns = [pa.array([None, *(make() for _ in range(500))], type) for type, make in makers.items()]
+    table = pa.table(columns, names=['"é\n', "a", "a", "b", "c", ""])
+    assert all(map(formatter._is_simple, table.schema, columns))
+    monkeypatch.setattr(formatter, "IS_NATIVE", True)
+    natively = format_table(table, {"type": "jsonl"})
+    monkeypatch.setattr(formatter, "IS_NATIVE", False)
+    assert natively == format_table(table, {"type": "jsonl"})

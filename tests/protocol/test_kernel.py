@@ -154,6 +154,7 @@ def test_floats_are_printed_as_python_does_and_read_back(compiled):
     g = Generator(3)
     edges = [2.0**power for power in range(-1074, 1024)] + [float(f"1e{power}") for power in range(-323, 309)]
     edges += [math.nextafter(edge, toward) for edge in edges for toward in (0, math.inf)]
+    edges += [round(g.random() * 10 ** g.randint(-4, 8), g.randint(0, 9)) for _ in range(10_000)]
     numbers = list(filter(math.isfinite, edges + [g.real() for _ in range(10_000)]))
     text = bytes(compiled.to_json(*column([packed(numbers)]), False)[1])
     assert text.decode()[1:-1].split(",") == list(map(repr, numbers))

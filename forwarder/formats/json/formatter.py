@@ -1,6 +1,6 @@
 """The jsonl formatter: one JSON object a line."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import BinaryIO, Literal
 
 import pyarrow as pa
@@ -9,8 +9,11 @@ from pydantic import AliasChoices, Field
 from forwarder.config.options import Options
 from forwarder.contract import Formatter, FormatWriter
 from forwarder.errors import ConfigError
+from forwarder.formats.text import are_middling
 from forwarder.formats.timestamps import TimestampFormatter
-from forwarder.pages import RECORD, Page, column_index, is_records
+from forwarder.pages import RECORD, Page, column_index, is_json, is_records
+from forwarder.records import from_rows, to_json_lines
+from protocol.native import IS_NATIVE, Buffer
 
 ISO_8601 = "%Y-%m-%dT%H:%M:%S.%6N%:z"
 
@@ -51,17 +54,11 @@ class JsonLinesFormatter(Formatter):
             self._timestamps(field)
 
     def open(self, stream: BinaryIO, schema: pa.Schema) -> FormatWriter:
-        # Each path imports its own library: a daemon that only sees records never loads Polars.
         crlf = self.options.newline == "CRLF"
         if is_records(schema):
-            from forwarder.records import to_json_lines
-
             return _LineWriter(stream, lambda page: to_json_lines(page.column(RECORD)), crlf)
-
-        from forwarder.formats.json.encoding import json_lines
-
         timestamps = [self._timestamps(field) for field in schema]
-        return _LineWriter(stream, lambda page: json_lines(page, timestamps), crlf)
+        return _LineWriter(stream, lambda page: _typed_lines(page, timestamps), crlf)
 
     def _timestamps(self, field: pa.Field) -> TimestampFormatter | None:
         if not pa.types.is_timestamp(field.type):
@@ -72,8 +69,31 @@ class JsonLinesFormatter(Formatter):
         )
 
 
+def _typed_lines(page: Page, timestamps: Sequence[TimestampFormatter | None]) -> Buffer:
+    if IS_NATIVE and page.num_columns and all(map(_is_simple, page.schema, page.columns)):
+        columns = [
+            formatter.format(values) if formatter else values
+            for formatter, values in zip(timestamps, page.columns, strict=True)
+        ]
+        return to_json_lines(from_rows(pa.record_batch(columns, names=page.schema.names)))
+
+    from forwarder.formats.json.encoding import json_lines  # Polars is slow to import.
+
+    return json_lines(page, timestamps)
+
+
+def _is_simple(field: pa.Field, values: pa.Array) -> bool:
+    """Whether the kernel, which is the faster, writes the column just as Polars does."""
+    type, kinds = field.type, pa.types
+    if kinds.is_float64(type):
+        return are_middling(values)
+    if kinds.is_string(type):
+        return not is_json(field)
+    return bool(kinds.is_integer(type) or kinds.is_boolean(type) or kinds.is_timestamp(type))
+
+
 class _LineWriter(FormatWriter):
-    def __init__(self, stream: BinaryIO, encode: Callable[[Page], pa.Buffer], crlf: bool) -> None:
+    def __init__(self, stream: BinaryIO, encode: Callable[[Page], Buffer], crlf: bool) -> None:
         self._stream = stream
         self._encode = encode
         self._crlf = crlf

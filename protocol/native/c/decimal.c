@@ -14,24 +14,38 @@ typedef struct {
     int exponent;
 } Decimal;
 
-/* Prints a number below 10 ** 8 with no branch on its length: all eight digits are worked out in one
- * word, by halving, with the first in the lowest byte. */
-INLINE void print_group(Output *output, uint64_t number, bool padded) {
-    uint64_t fours = number / 10000 | number % 10000 << 32;
+/* The eight digits of a number below 10 ** 8, with the first in the lowest byte. They are worked out in
+ * one word, by halving, so there is no branch on the number's length. */
+INLINE uint64_t digits_of(uint32_t number) {
+    uint64_t fours = number / 10000 | (uint64_t)(number % 10000) << 32;
     uint64_t hundreds = fours * 10486 >> 20 & UINT64_C(0x0000007f0000007f);
     uint64_t twos = hundreds | (fours - 100 * hundreds) << 16;
     uint64_t tens = twos * 103 >> 10 & UINT64_C(0x000f000f000f000f);
-    uint64_t digits = tens | (twos - 10 * tens) << 8;
-    int zeros = padded ? 0 : __builtin_ctzll(digits | UINT64_C(1) << 56) / 8;
-    uint64_t text = (digits | UINT64_C(0x3030303030303030)) >> 8 * zeros;
+    return tens | (twos - 10 * tens) << 8;
+}
+
+INLINE void print_digits(Output *output, uint64_t digits, int count) {
+    uint64_t text = digits | UINT64_C(0x3030303030303030);
     if (!PY_LITTLE_ENDIAN) text = __builtin_bswap64(text);
-    append(output, &text, sizeof text);
-    output->cursor -= zeros;
+    uint8_t *cursor = reserve(output, sizeof text);
+    memcpy(cursor, &text, sizeof text);
+    output->cursor = cursor + count;
+}
+
+INLINE void print_group(Output *output, uint32_t number) {
+    uint64_t digits = digits_of(number);
+    int zeros = __builtin_ctzll(digits | UINT64_C(1) << 56) / 8;
+    print_digits(output, digits >> 8 * zeros, 8 - zeros);
+}
+
+static __attribute__((noinline)) void print_groups(Output *output, uint64_t number) {
+    print_unsigned(output, number / GROUP);
+    print_digits(output, digits_of((uint32_t)(number % GROUP)), 8);
 }
 
 void print_unsigned(Output *output, uint64_t number) {
-    if (number >= GROUP) print_unsigned(output, number / GROUP);
-    print_group(output, number % GROUP, number >= GROUP);
+    if (number < GROUP) print_group(output, (uint32_t)number);
+    else print_groups(output, number);
 }
 
 /* With no decimal point in the text, the locale has no say. */
@@ -80,9 +94,8 @@ static Decimal shortest(double number) {
     return shortest_by_trial(number);
 }
 
-void print_finite(Output *output, double number) {
-    if (signbit(number)) append_byte(output, '-');
-    Decimal decimal = number == 0 ? (Decimal){0} : shortest(fabs(number));
+static __attribute__((noinline)) void print_any(Output *output, double size) {
+    Decimal decimal = size == 0 ? (Decimal){0} : shortest(size);
     for (; decimal.digits && decimal.digits % 10 == 0; decimal.digits /= 10) decimal.exponent++;
     /* The digits stand among zeros, so that any form of the number is two pieces of this text. */
     enum { PIECE = 24 };
@@ -104,4 +117,22 @@ void print_finite(Output *output, double number) {
         append(output, power < 0 ? "e-0" : "e+0", abs(power) < 10 ? 3 : 2);
         print_unsigned(output, (uint64_t)abs(power));
     }
+}
+
+/* Most doubles were once text with a few decimal places. With at most DBL_DIG digits, a text that reads
+ * back is the only one, so it is the shortest once its last zeros are gone. */
+INLINE bool print_everyday(Output *output, double size) {
+    if (!(size >= 1e-4 && size < 1e7)) return false;
+    int64_t scaled = (int64_t)(size * GROUP + 0.5);
+    if ((double)scaled / GROUP != size) return false;
+    print_group(output, (uint32_t)(scaled / GROUP));
+    append_byte(output, '.');
+    uint64_t places = digits_of((uint32_t)(scaled % GROUP));
+    print_digits(output, places, 8 - __builtin_clzll(places | 1) / 8);
+    return true;
+}
+
+void print_finite(Output *output, double number) {
+    if (signbit(number)) append_byte(output, '-');
+    if (!print_everyday(output, fabs(number))) print_any(output, fabs(number));
 }

@@ -38,7 +38,11 @@ static size_t skip_valid(Bytes *rest) {
     return 0;
 }
 
-bool is_utf8(Bytes text) { return !skip_valid(&text); }
+bool is_utf8(Bytes text) {
+    uint8_t all = 0; /* a loop that the compiler turns into SIMD */
+    for (const uint8_t *byte = text.start; byte < text.end; byte++) all |= *byte;
+    return all < 0x80 || !skip_valid(&text);
+}
 
 static void print_repaired(Output *output, Bytes text) {
     while (text.start < text.end) {
