@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from forwarder.contract import Json
 from forwarder.errors import AttemptLost, DataError, ForwarderError, describe
@@ -171,9 +172,18 @@ def _read_page(arrow: memoryview, schema: pa.Schema) -> Page:
     options = pa.ipc.IpcReadOptions(use_threads=False, ensure_alignment=pa.ipc.Alignment.DataTypeSpecific)
     try:
         (page,) = pa.ipc.open_stream(pa.py_buffer(arrow), options=options)
-        page.validate(full=True)
+        _validate(page)
     except (pa.ArrowException, OSError, ValueError) as error:
         raise ForwarderError(f"a page is not one valid Arrow record batch: {error}") from None
     if not page.schema.equals(schema):
         raise ForwarderError("a page's columns are not those that its transaction began with")
     return page
+
+
+def _validate(page: Page) -> None:
+    """In full. Arrow checks UTF-8 value by value, which is slow, and which ASCII does not need."""
+    page.validate()
+    for values in page.columns:
+        text = values.buffers()[2] if values.type == pa.string() else None
+        is_ascii = text and pc.min(pa.Array.from_buffers(pa.int8(), len(text), [None, text])).as_py() >= 0
+        (values.view(pa.binary()) if is_ascii else values).validate(full=True)
