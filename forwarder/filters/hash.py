@@ -86,6 +86,9 @@ class _Hash(Edit):
         of_binary = self._of_bytes(per_distinct(binary, msgpack.unpackb, pa.binary()))
         return packed(pc.coalesce(of_binary, self._of_text(values_text(values))))
 
+    def out_of_reach(self, raw: pa.Array) -> pa.Array:
+        return self.nested(raw)
+
     def _key(self) -> str:
         return self.options.secret_key.get_secret_value() if self.options.secret_key else ""
 

@@ -36,6 +36,10 @@ class Edit(ABC):
     def nested(self, raw: pa.Array) -> pa.Array:
         """What becomes of msgpack values in a record or a json column."""
 
+    def out_of_reach(self, raw: pa.Array) -> pa.Array:
+        """What becomes of JSON text that has the path's key inside."""
+        return raw
+
     def problem(self) -> str:
         return paths.NOT_JSON.format(self.path[0])
 
@@ -96,4 +100,5 @@ def _update(edit: Edit, path: paths.Path, failures: Failures, raw: pa.Array) -> 
         failures.add_lost(values, changed, edit.problem(), rows)
         return pc.fill_null(changed, NIL)
 
-    return paths.update(raw, paths.all_rows(raw), path, change)
+    hide = (lambda text, _: edit.out_of_reach(text)) if edit.path[1:] else None
+    return paths.update(raw, paths.all_rows(raw), path, change, hide)

@@ -106,9 +106,16 @@ class _Rule:
         opaque = pc.greater(values.kinds, int(Kind.STRING))  # The rule was not written for their text.
         return packed(pc.coalesce(self.whole(only_where(opaque, text)), self.text(text)))
 
+    def nested_whole(self, raw: pa.Array) -> pa.Array:
+        return packed(self.whole(values_text(typed(raw))))
+
     def at(self, raw: pa.Array, path: paths.Path) -> pa.Array:
         return paths.update(
-            raw, paths.all_rows(raw), path, lambda found, _: self.nested(found).fill_null(NIL)
+            raw,
+            paths.all_rows(raw),
+            path,
+            change=lambda found, _: self.nested(found).fill_null(NIL),
+            hide=lambda text, _: self.nested_whole(text),
         )
 
 
@@ -133,10 +140,13 @@ class _Mask(Edit):
             return self.rule.nested(raw)
         # Text may well hold JSON, which the paths cannot reach into.
         scalars = only_where(pc.invert(is_container(raw)), raw)
-        raw = pc.coalesce(packed(self.rule.whole(values_text(typed(scalars)))), raw)
+        raw = pc.coalesce(self.rule.nested_whole(scalars), raw)
         for path, rule in self.inner:
             raw = rule.at(raw, path)
         return raw
+
+    def out_of_reach(self, raw: pa.Array) -> pa.Array:
+        return self.rule.nested_whole(raw)
 
 
 class MaskFilter(InPlaceFilter):

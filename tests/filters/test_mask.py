@@ -1,3 +1,4 @@
+import json
 from datetime import UTC, datetime
 
 import pytest
@@ -121,3 +122,23 @@ def test_mistakes(entry, message):
     error = refusal(f"type: mask\ncolumns:\n- {{{entry}}}", table(email=["x"]))
     assert message in error.message
     assert error.location == "job.yml:3"
+
+
+@pytest.mark.parametrize("type", ["mask", "hash"])
+@pytest.mark.parametrize("path", ["$.log.user.email", "$.log..email", "$.log.*.email"])
+def test_a_key_inside_json_text_does_not_escape_a_path(type, path):
+    config = f"{{type: {type}, columns: [{{name: '{path}'}}]}}"
+    text = '{"user":{"email": "ann@x.org"}}'
+    holders = [text, json.dumps(text), {"user": '{"email":"ann@x.org"}'}]
+    found = rows(config, events(*({"log": value} for value in [*holders, "no email"])))
+    assert len(found) == 4 and "ann" not in str(found)
+    assert found[-1] == {"log": "no email"}
+    found = rows(config, table(log=("json", [json.dumps(value) for value in holders])))
+    assert len(found) == 3 and "ann" not in str(found)
+
+
+def test_a_key_inside_json_text_does_not_escape_paths():
+    page = events({"v": {"body": '{"a":1}', "other": '{"a":1}'}})
+    assert rows(mask("name: v, paths: [{key: $.body.a}]"), page) == [
+        {"v": {"body": "*" * 7, "other": '{"a":1}'}}
+    ]

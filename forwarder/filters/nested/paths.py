@@ -1,8 +1,10 @@
 """JSONPath: reading one, finding what it matches, and changing that."""
 
+import json
 import re
 from collections.abc import Callable
 from enum import Enum
+from functools import reduce
 from typing import TypeAlias
 
 import pyarrow as pa
@@ -15,6 +17,7 @@ from forwarder.filters.nested.values import (
     arrays_of,
     from_json,
     is_array,
+    is_container,
     is_map,
     maps_only,
     not_nil,
@@ -89,23 +92,27 @@ def all_rows(values: pa.Array) -> pa.Array:
     return pa.arange(0, len(values))
 
 
-def update(raw: pa.Array, rows: pa.Array, path: Path, change: Change) -> pa.Array:
+def update(raw: pa.Array, rows: pa.Array, path: Path, change: Change, hide: Change | None = None) -> pa.Array:
     """The values with `change` applied to all that the path matches.
 
     Of a repeated key on the path only the last value stays, so that none escapes the change.
+    A path cannot enter JSON that is held as text: `hide` gets such text if the path's last key is in it.
     """
     if not path:
         return where(raw.is_valid(), raw, rows, change)
     step, rest = path[0], path[1:]
+    if hide and (keys := [key for key in path if isinstance(key, str)]):
+        raw = where(_is_json_text_with(raw, keys[-1]), raw, rows, hide)
 
     def under_key(maps: pa.Array, rows: pa.Array) -> pa.Array:
-        return records.put(maps, str(step), update(records.lift_raw(maps, str(step)), rows, rest, change))
+        values = records.lift_raw(maps, str(step))
+        return records.put(maps, str(step), update(values, rows, rest, change, hide))
 
     def in_members(containers: pa.Array, rows: pa.Array, of_maps: bool) -> pa.Array:
         members = Members(containers, of_maps)
         chosen = only_where(members.at(step), members.values) if isinstance(step, int) else members.values
         onward = path if step is Wildcard.DESCENDANTS else rest
-        changed = update(chosen, rows.take(members.owners), onward, change)
+        changed = update(chosen, rows.take(members.owners), onward, change, hide)
         return members.replaced(pc.coalesce(changed, members.values))
 
     if isinstance(step, str):
@@ -114,6 +121,12 @@ def update(raw: pa.Array, rows: pa.Array, path: Path, change: Change) -> pa.Arra
     if isinstance(step, Wildcard):
         raw = where(is_map(raw), raw, rows, lambda maps, rows: in_members(maps, rows, True))
     return update(raw, rows, rest, change) if step is Wildcard.DESCENDANTS else raw
+
+
+def _is_json_text_with(raw: pa.Array, key: str) -> pa.Array:
+    scalars = only_where(pc.invert(is_container(raw)), raw)
+    spellings = {f'"{key}":', f'"{key}" :', f'"{key}\\":', f"{json.dumps(key)}:"}
+    return reduce(pc.or_, (pc.match_substring(scalars, text) for text in spellings)).fill_null(False)
 
 
 def where(chosen: pa.Array, raw: pa.Array, rows: pa.Array, change: Change) -> pa.Array:
