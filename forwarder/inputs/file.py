@@ -33,6 +33,9 @@ class FileInput(FileSetInput):
         if not files:
             hint = "; it is a plain prefix, so leave out the wildcard" if set(name) & set("*?") else ""
             log.warning(f"no file matches path_prefix{hint}", path_prefix=prefix)
+        last = self.options.last_path
+        if last and not last.startswith(prefix) and any(file.path <= last for file in files):
+            log.warning("files are skipped for a last_path that is not under path_prefix", last_path=last)
         return files
 
     def _walk(self, folder: str, name_prefix: str, parents: frozenset[str]) -> Iterator[StoredFile]:

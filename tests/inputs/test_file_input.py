@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import pytest
+from structlog.testing import capture_logs
 
 from forwarder.contract import Task
 from forwarder.errors import ConfigError, DataError, ForwarderError
@@ -152,3 +153,11 @@ def test_what_is_missing_is_guessed(parser):
 def test_nothing_to_guess_from():
     create("a", content=b"")
     assert load(file_input("a", parser=None)) == ([], [])
+
+
+@pytest.mark.parametrize(("last", "warnings"), [("./in/b", 0), ("in/a", 1)])
+def test_a_last_path_spelt_otherwise_does_not_skip_files_in_silence(last, warnings):
+    create("in/b")
+    with capture_logs() as logged:
+        assert paths("./in/", last_path=last) == []
+    assert len(logged) == warnings
