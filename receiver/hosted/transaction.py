@@ -136,8 +136,6 @@ class Hosted:
         rejects.publish(
             self._folder, [winner[:2] for winner in commit.record.note["winners"]], self._rejects_path
         )
-        if self.state != "committed":
-            self._setting.on_end(commit.record, self._rejects_path)
         self._end("committed", commit.record.id)
         self._tell("committed", commit.record.id)
 
