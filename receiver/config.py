@@ -15,6 +15,13 @@ def _network(text: str) -> str:
     return str(ipaddress.ip_network(text, strict=False))
 
 
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 def _tag_pattern(text: str) -> str:
     return TagPattern(text).text
 
@@ -45,10 +52,7 @@ class ListenOptions(Options):
 
     @property
     def is_local(self) -> bool:
-        try:
-            return bool(self.path) or ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
+        return bool(self.path) or _is_loopback(self.host)
 
 
 class UserOptions(Options):
@@ -70,6 +74,26 @@ class SecurityOptions(Options):
             raise ValueError("'shared_key' is empty")
         if self.users and not self.shared_key:
             raise ValueError("'users' needs a 'shared_key'")
+        return self
+
+
+class AdminOptions(Options):
+    host: str = Field(
+        "127.0.0.1", min_length=1, description="The address to bind. Past loopback, set `allow`."
+    )
+    port: int = Field(24220, ge=0, le=65535, description="For HTTP. 0 picks a free one.")
+    allow: list[Annotated[str, AfterValidator(_network)]] | None = Field(
+        None, min_length=1, description="The only addresses or networks that may connect."
+    )
+    names: list[str] = Field(
+        [], description="Host names under which it may be asked, besides `localhost` and IP addresses."
+    )
+    show_records: bool = Field(True, description="Show rejected records, unmasked, on the status page.")
+
+    @model_validator(mode="after")
+    def _guarded(self) -> Self:
+        if not (self.allow or _is_loopback(self.host)):
+            raise ValueError(f"on {self.host} anyone could read the status page and its records: set 'allow'")
         return self
 
 
@@ -118,6 +142,7 @@ class ReceiverOptions(Options):
         "receiver-data", min_length=1, description="Holds the journal, transaction state and rejects."
     )
     security: SecurityOptions = Field(default_factory=SecurityOptions, description="Who may send.")
+    admin: AdminOptions | None = Field(None, description="Serve health checks, metrics and a status page.")
     journal: JournalOptions = Field(default_factory=JournalOptions, description="Agents' events on disk.")
     limits: LimitOptions = Field(default_factory=LimitOptions, description="What senders may use up.")
     transaction_timeout: Seconds = Field(

@@ -5,7 +5,9 @@ import os
 import resource
 import signal
 import threading
+import time
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
 from forwarder.errors import describe
@@ -17,6 +19,7 @@ from receiver.hosted.host import Host, daemon_setting
 from receiver.network.server import Server
 from receiver.reload import Reloader
 from receiver.routes import ReceiverConfig
+from receiver.tally import JobTally
 
 _DRAIN_SECONDS = 4
 _STOP_SECONDS = 20
@@ -28,6 +31,8 @@ class Daemon:
     def __init__(self, config: ReceiverConfig) -> None:
         self.config = config
         self.identity = data_dir.identity(config.data_dir)
+        self.started_at = time.time()
+        self.jobs = JobTally(lambda: self.broker.router.workers)
         self.stopping = asyncio.Event()
         self.reloader = Reloader(config)
         self.broker: Broker
@@ -37,10 +42,17 @@ class Daemon:
     async def run(self) -> None:
         options = self.config.options
         async with AsyncExitStack() as stack:  # What is pushed first runs last.
+            admin = None
+            if options.admin:
+                from receiver.admin.service import Admin
+
+                admin = Admin(self, options.admin)
+                stack.callback(admin.stop)  # last, so that it can say that the daemon is stopping
             broker = self.broker = Broker(self.config, self.identity)
             broker.writing.add_done_callback(lambda _: self.stopping.set())
             stack.push_async_callback(broker.drain, _DRAIN_SECONDS)
             setting = daemon_setting(self.config.data_dir, self.identity, lambda: broker.router.routes)
+            setting = replace(setting, on_end=self.jobs.ended)
             self.host = Host(
                 setting, self.identity, options.transaction_timeout, options.limits.max_message_size
             )
@@ -51,6 +63,8 @@ class Daemon:
             stack.push_async_callback(broker.close_journal)
             stack.push_async_callback(self.server.stop_reading)
             await self.server.start()
+            if admin:
+                await admin.start()
             for address in self.server.addresses:
                 log.info("listening", **address, identity=self.identity)
             stack.callback(asyncio.create_task(self.reloader.run(broker, self.server)).cancel)

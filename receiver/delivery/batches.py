@@ -7,8 +7,10 @@ step sets aside what was fit for no destination, and moves the cursor on.
 
 import hashlib
 import threading
+import time
+from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import chain
 
@@ -28,6 +30,7 @@ from receiver.delivery.reading import BatchReader
 from receiver.delivery.rejects import StagedRejects, publish
 from receiver.journal.segments import OwnedSegments
 from receiver.routes import Route
+from receiver.tally import RejectsNote, rejects_notes
 
 _ABANDONED = "abandoned"
 
@@ -42,6 +45,7 @@ class RouteCounts:
     filtered: int = 0
     rejected: int = 0
     retries: int = 0
+    recent_rejects: deque[RejectsNote] = field(default_factory=rejects_notes)
 
 
 @dataclass(frozen=True)
@@ -260,6 +264,7 @@ class BatchDelivery:
         counts.filtered += note["filtered"]
         counts.rejected += note["rejected"]
         if file := publish(self._cursor):
+            counts.recent_rejects.append(RejectsNote(time.time(), self._cursor.name, note["rejected"], file))
             log.warning(
                 "records were rejected",
                 route=self._route and self._route.name,

@@ -43,6 +43,9 @@ class Worker:
         self.counts = RouteCounts()
         self.error: str | None = None
         """Why the last try failed, until one succeeds."""
+        self.failing_since: float | None = None
+        self.last_failure: tuple[float, str] | None = None
+        """When and why, also after a success."""
         self.position = cursor.progress.position
         """The cursor's, or further where the journal holds nothing for this route."""
         self.thread = threading.Thread(target=self._run, name=f"route {cursor.name}", daemon=True)
@@ -52,6 +55,8 @@ class Worker:
         self._try_now = threading.Event()
         self._context = Context(journal, cursor, self.counts, threading.Event())
         self._oldest_ns: int | None = None
+        self._batch_size = 0
+        """Of this route's own frames in its batch."""
         self._behind = True
         self._started_at = time.time()
 
@@ -113,7 +118,10 @@ class Worker:
 
     def _failed(self, error: Exception, delay: float) -> None:
         self.counts.retries += 1
+        if self.error is None:
+            self.failing_since = time.time()
         self.error = describe(error)
+        self.last_failure = time.time(), self.error
         log.warning("a route failed and will try again", route=self.cursor.name, error=self.error, wait=delay)
         if not isinstance(error, ForwarderError | OSError):
             log.debug("the route's failure", exc_info=error)
@@ -126,12 +134,13 @@ class Worker:
             self.cursor.update(position=batch.start, batch=batch)
             faults.point("batch.cut")
         elif self._oldest_ns is None:
-            first = next(self.cursor.frames(self._journal, batch.start, batch.end), None)
-            self._oldest_ns = first.arrived_ns if first else None
+            for frame in self.cursor.frames(self._journal, batch.start, batch.end):
+                self._oldest_ns = self._oldest_ns or frame.arrived_ns
+                self._batch_size += frame.end - frame.position
         BatchDelivery(self._context, self.route).run()
         self.counts.batches += 1
-        self.counts.bytes += batch.end - batch.start
-        self._oldest_ns = None
+        self.counts.bytes += self._batch_size
+        self._oldest_ns, self._batch_size = None, 0
         self._move(batch.end)
         return True
 
@@ -198,6 +207,7 @@ class Worker:
         return 0 if timeout is None else max(self._started_at, min(line.seen_at for line in lines)) + timeout
 
     def _batch(self, gathering: _Gathering, now: float, horizon: float) -> Batch:
+        self._batch_size = gathering.size
         # The time keeps ids apart even if data_dir is put back from a copy.
         id = f"{self._identity}/{self.cursor.name}/{time.time_ns()}"
         return Batch(id, gathering.start, gathering.end, now, horizon, self._join_timeout())

@@ -81,7 +81,9 @@ class Host:
         return Session(self, link)
 
     def transactions(self) -> list[Json]:
-        return self.store.describe()
+        return [
+            each | {"idle_seconds": self.store.idle_seconds(each["key"])} for each in self.store.describe()
+        ]
 
     def count(self, rows: int, size: int, repeat: bool) -> None:
         with self._counting:

@@ -20,7 +20,7 @@ from forwarder import faults
 from forwarder.contract import Json, Transaction
 from forwarder.durable import read_state, write_state
 from forwarder.engine import rejects
-from forwarder.engine.commit import Commit
+from forwarder.engine.commit import Commit, Record
 from forwarder.engine.pipeline import Pipeline
 from forwarder.engine.recorded import decode_schema, encode_schema, out_sections
 from forwarder.errors import AttemptLost, ForwarderError
@@ -44,6 +44,8 @@ class Setting:
     private: bool = False
     turn: AbstractContextManager[object] = field(default_factory=nullcontext)
     """Held while a page is written."""
+    on_end: Callable[[Record, Path], None] = lambda record, rejects: None
+    """Is told once of each transaction that is committed or undone, and where its rejects would be."""
 
 
 def key_of(id: str) -> str:
@@ -136,6 +138,8 @@ class Hosted:
         rejects.publish(
             self._folder, [winner[:2] for winner in commit.record.note["winners"]], self._rejects_path
         )
+        if self.state != "committed":
+            self._setting.on_end(commit.record, self._rejects_path)
         self._end("committed", commit.record.id)
         self._tell("committed", commit.record.id)
 
@@ -266,6 +270,7 @@ class Hosted:
         self.commit.abort()
         if self.commit.unsettled:
             raise ForwarderError(f"could not yet undo {', '.join(self.commit.unsettled)}")
+        self._setting.on_end(self.commit.record, self._rejects_path)
         self._remove()
 
     def _end(self, state: str, id: str) -> None:

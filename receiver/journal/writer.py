@@ -72,6 +72,7 @@ class JournalWriter:
         """`label` takes a tag and a signal. It and `on_stored` are called in the writer's thread."""
         self.counts = JournalCounts()
         self.disk_error: str | None = None
+        self.waits_for_room = False
         self._journal = journal
         self._label = label
         self._max_message_size = max_message_size
@@ -164,7 +165,7 @@ class JournalWriter:
                 size += len(piece)
                 if size > LARGEST_IN_MEMORY:
                     spool.write(b"".join(held))
-                    self._insist(partial(_drain, spool))
+                    spool.check(size + self._draft_size)
                     held.clear()
                     evict(message.entries)
             return spool.finish() if size > LARGEST_IN_MEMORY else b"".join(held)
@@ -192,8 +193,10 @@ class JournalWriter:
             if time.monotonic() - self._warned_full_at > 60:
                 self._warned_full_at = time.monotonic()
                 log.warning("the journal is full; agents wait for the slowest route", bytes=journal.size)
+            self.waits_for_room = True
             with journal.changed:
                 journal.changed.wait_for(lambda: not journal.is_full or self._give_up_at)
+            self.waits_for_room = False
 
     def _insist(self, write: Callable[[], None]) -> None:
         """A disk that refuses is waited for. Nothing is acknowledged meanwhile."""
@@ -212,12 +215,6 @@ class JournalWriter:
         if self.disk_error:
             self.disk_error = None
             log.info("the journal can be written again")
-
-
-def _drain(spool: Spool) -> None:
-    spool.write(b"")
-    if spool.error:
-        raise spool.error
 
 
 def _check(entries: Buffer) -> tuple[int, bool]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from forwarder.errors import describe
 from forwarder.log import log
@@ -38,6 +38,12 @@ class NetworkCounts:
     """Connections closed for a fault of theirs or for a limit."""
 
 
+class Refusal(NamedTuple):
+    at: float
+    peer: str
+    reason: str
+
+
 class Server:
     """Without an `intake` it serves only jobs."""
 
@@ -53,6 +59,7 @@ class Server:
         self.intake = intake
         self.open_session = host.session
         self.counts = NetworkCounts()
+        self.last_refusal: Refusal | None = None
         self.connections: set[Connection] = set()
         self.addresses: list[dict[str, Any]] = []
         """`host` and `port`, or `path`, for each bound socket."""
@@ -118,6 +125,7 @@ class Server:
 
     def refused(self, peer: str, reason: str) -> None:
         self.counts.refused += 1
+        self.last_refusal = Refusal(time.time(), peer, reason)
         log.warning("closing a connection", peer=peer, reason=reason)
 
     def _allows(self, host: str) -> bool:

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from receiver.delivery.cursors import load_cursors
-from tests.receiver.harness import Client, files, numbered, route, until
+from tests.receiver.harness import Client, down, files, numbered, route, until
 from tests.support import jobs
 from tests.support.certificates import make_certificates
 from tests.support.processes import Daemon
@@ -20,11 +20,6 @@ from tests.support.processes import Daemon
 
 def cursors(site):
     return sorted(cursor.name for cursor in load_cursors(site.data) if cursor.id)
-
-
-def down(name="main", **options):
-    Path("down").touch()
-    return route(name, out=files(name, type="fussy", down_while="down"), **options)
 
 
 def test_routes_change_under_an_open_connection(site):

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from concurrent.futures import Future
+from pathlib import Path
 
 import msgpack
 import uvloop
@@ -47,6 +48,12 @@ def files(name="main", **options):
 
 def route(name="main", match="**", **options):
     return {"name": name, "match": match, "flush_interval": 0.01, "out": files(name), **options}
+
+
+def down(name="main", **options):
+    """A route that fails until the file `down` is deleted."""
+    Path("down").touch()
+    return route(name, out=files(name, type="fussy", down_while="down"), **options)
 
 
 def json_lines(paths):

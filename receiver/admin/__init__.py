@@ -1,0 +1,1 @@
+"""The `admin` port: health checks, metrics and the status page. It changes nothing."""

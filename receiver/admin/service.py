@@ -1,0 +1,101 @@
+"""What each path of the admin port answers."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
+from importlib.resources import files
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+
+from forwarder.contract import Json
+from forwarder.log import log
+from receiver.admin import metrics, status
+from receiver.admin.history import History
+from receiver.admin.http import Answer, HttpServer, text
+from receiver.admin.problems import why_not_ready
+from receiver.admin.stored import read_stored, recent_rejects
+from receiver.config import AdminOptions
+
+if TYPE_CHECKING:
+    from receiver.daemon import Daemon
+
+FRESH_SECONDS = 0.5
+"""An answer is reused for this long, so that the work does not grow with the number of scrapers."""
+_PAGE_FILES = {
+    "/": ("index.html", "text/html; charset=utf-8"),
+    "/page.css": ("page.css", "text/css; charset=utf-8"),
+    "/page.js": ("page.js", "text/javascript; charset=utf-8"),
+    "/charts.js": ("charts.js", "text/javascript; charset=utf-8"),
+    "/text.js": ("text.js", "text/javascript; charset=utf-8"),
+}
+
+Result = TypeVar("Result")
+
+
+class Admin:
+    """The loop only copies counters. Files are read, and answers are formatted, in one thread."""
+
+    def __init__(self, daemon: "Daemon", options: AdminOptions) -> None:
+        self._daemon = daemon
+        self._options = options
+        self._http = HttpServer(options, self._get)
+        self._history = History(daemon)
+        self._thread = ThreadPoolExecutor(1, "admin")
+        self._sampling: asyncio.Task[None] | None = None
+        self._page = {
+            path: Answer((files(__package__) / "page" / name).read_bytes(), content_type)
+            for path, (name, content_type) in _PAGE_FILES.items()
+        }
+        self._reports = {"/metrics": self._metrics, "/metrics.json": self._json, "/status.json": self._status}
+        self._latest: dict[str, tuple[float, asyncio.Task[Answer]]] = {}
+
+    async def start(self) -> None:
+        await self._http.start()
+        self._sampling = asyncio.create_task(self._history.run())
+        for host, port in self._http.addresses:
+            log.info("the admin port is open", host=host, port=port)
+
+    def stop(self) -> None:
+        self._http.stop()
+        if self._sampling:
+            self._sampling.cancel()
+        self._thread.shutdown(wait=False)
+
+    async def _get(self, path: str) -> Answer:
+        if path == "/healthz":
+            return text("ok")
+        if path == "/readyz":
+            reason = why_not_ready(self._daemon)
+            return text(f"not ready: {reason}", HTTPStatus.SERVICE_UNAVAILABLE) if reason else text("ready")
+        if path not in self._reports:
+            return self._page.get(path) or text("not found", HTTPStatus.NOT_FOUND)
+        made_at, report = self._latest.get(path, (0, None))
+        if report is None or (report.done() and time.monotonic() - made_at > FRESH_SECONDS):
+            report = asyncio.create_task(self._reports[path]())
+            self._latest[path] = time.monotonic(), report
+        return await asyncio.shield(report)
+
+    async def _aside(self, work: Callable[[], Result]) -> Result:
+        return await asyncio.wrap_future(self._thread.submit(work))
+
+    async def _measure(self) -> Json:
+        return metrics.measure(self._daemon, await self._aside(lambda: read_stored(self._daemon)))
+
+    async def _metrics(self) -> Answer:
+        measured = await self._measure()
+        return Answer(await self._aside(lambda: metrics.exposition(measured)), CONTENT_TYPE_PLAIN_0_0_4)
+
+    async def _json(self) -> Answer:
+        return await self._encoded(await self._measure())
+
+    async def _status(self) -> Answer:
+        stored = await self._aside(lambda: read_stored(self._daemon))
+        rejects = await self._aside(lambda: recent_rejects(self._daemon, self._options.show_records))
+        return await self._encoded(status.report(self._daemon, stored, rejects, self._history))
+
+    async def _encoded(self, report: Json) -> Answer:
+        return Answer(await self._aside(lambda: msgspec.json.encode(report)), "application/json")

@@ -1,0 +1,64 @@
+"""All that the status page shows."""
+
+import heapq
+import socket
+import time
+from typing import TYPE_CHECKING
+
+from forwarder.contract import Json
+from forwarder.engine.pipeline import Pipeline
+from receiver.admin import metrics, problems
+from receiver.admin.history import History
+from receiver.admin.stored import Stored, shown
+from receiver.delivery.worker import Worker
+from receiver.network.sockets import address_text
+
+if TYPE_CHECKING:
+    from receiver.daemon import Daemon
+
+_MOST_ROWS = 50
+
+
+def report(daemon: "Daemon", stored: Stored, rejects: list[Json], history: History) -> Json:
+    """Call it in the loop's thread."""
+    senders = heapq.nlargest(_MOST_ROWS, daemon.server.connections, key=lambda each: each.bytes_read)
+    return {
+        "now": time.time(),
+        "host": socket.gethostname(),
+        "addresses": [
+            each.get("path") or address_text((each["host"], each["port"])) for each in daemon.server.addresses
+        ],
+        "started_at": daemon.started_at,
+        "loaded_at": daemon.reloader.state.loaded_at,
+        "problems": problems.find(daemon, stored, rejects),
+        "metrics": metrics.measure(daemon, stored),
+        "history": list(history.points),
+        "routes": [_route(worker, history) for worker in daemon.broker.router.workers.values()],
+        "senders": [
+            {
+                "peer": each.peer,
+                "kind": "job" if each.session else "agent",
+                "connected_at": each.connected_at,
+                "bytes": each.bytes_read,
+            }
+            for each in senders
+        ],
+        "transactions": [
+            each | {"id": shown(each["id"]), "tag": shown(each["tag"] or "")}
+            for each in stored.transactions[:_MOST_ROWS]
+        ],
+        "rejects": rejects,
+    }
+
+
+def _route(worker: Worker, history: History) -> Json:
+    assert worker.route
+    chain, failure = worker.route.for_agents, worker.last_failure
+    return {
+        "name": worker.cursor.name,
+        "match": worker.route.options.match,
+        "outputs": [each.type for each in chain.destinations] if isinstance(chain, Pipeline) else [],
+        "state": problems.route_state(worker),
+        "rate": history.rate("written", worker.cursor.name),
+        "last_error": failure and {"at": failure[0], "text": shown(failure[1])},
+    }
