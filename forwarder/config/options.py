@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -77,6 +78,15 @@ def _secret_text(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
+def _without_credentials(address: str) -> str:
+    # Not parsed as a URL, since a password may hold `/` or `#`.
+    if "@" in address:
+        raise ValueError("give credentials as options of their own, not in the URL or host name")
+    return address
+
+
+Address = Annotated[str, AfterValidator(_without_credentials)]
+"""A host or a URL. It is shown in messages and stored, so it may hold no password."""
 Size = Annotated[int, BeforeValidator(_parse_size), Field(gt=0)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Secret = Annotated[SecretStr, BeforeValidator(_secret_text)]

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
-from forwarder.config.options import Options, Seconds, Secret, note
+from forwarder.config.options import Address, Options, Seconds, Secret, note
 from forwarder.config.tree import locate
 from forwarder.errors import ConfigError
 from forwarder.formats.timestamps.zones import zone_in_option
@@ -49,7 +49,7 @@ class LoginOptions(Options):
 
 
 class ServerOptions(LoginOptions):
-    host: str = Field(description="The server's name or address.")
+    host: Address = Field(description="The server's name or address.")
     database: str = Field(description="The database's name.")
 
 

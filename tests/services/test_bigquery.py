@@ -9,11 +9,13 @@ import pytest
 from google.api_core.exceptions import NotFound
 from google.cloud import bigquery
 
+from forwarder.engine.job_config import JobConfig
 from forwarder.errors import ConfigError, DataError, ForwarderError
 from forwarder.pages import TIMESTAMP, column
 from forwarder.registry import load_plugin
 from forwarder.services.bigquery.columns import RowEncoder, derived_fields
 from forwarder.services.bigquery.connection import JobFailed
+from tests.support.processes import write_config
 from tests.support.servers import free_port
 from tests.support.services import finish, load, read, stage, transaction
 
@@ -38,6 +40,14 @@ def config(bigquery_dataset, tmp_path):
 def create(dataset, *fields):
     table = bigquery.Table(f"tests.{dataset.name}.t", [bigquery.SchemaField(*field) for field in fields])
     dataset.client.create_table(table)
+
+
+def test_two_destinations_may_not_replace_one_table(tmp_path):
+    source = {"type": "config", "columns": [{"name": "id", "type": "long"}], "values": []}
+    out = {"type": "multi", "outputs": [OFFLINE | {"mode": "replace"}] * 2}
+    job = JobConfig(write_config(tmp_path / "job.yml", {"in": source, "out": out}))
+    with pytest.raises(ConfigError, match="would overwrite"):
+        job.pipeline(job.schema())
 
 
 def test_every_type_is_loaded_and_read_back_exactly(bigquery_dataset, config):

@@ -177,7 +177,7 @@ def test_tls_is_checked_and_no_redirect_leaves_it(druid, config, tmp_path):
         ({"timestamp_column": "id"}, "make it a timestamp"),
         ({"dimensions": ["idd"]}, "did you mean 'id'"),
         ({"datasource": "a/b"}, "slash"),
-        ({"url": "http://etl:druid-secret@127.0.0.1"}, "not in the URL$"),
+        ({"url": "http://etl:druid-secret@127.0.0.1"}, "not in the URL or host name$"),
         ({"staging": {"type": "local"}}, "needs a `path`"),
         ({"tuning_config": {"partitionsSpec": {"type": "hashed"}}}, "dynamic"),
     ],

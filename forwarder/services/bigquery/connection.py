@@ -21,7 +21,7 @@ from google.oauth2 import service_account
 from pydantic import Field, field_serializer, field_validator
 from requests import RequestException
 
-from forwarder.config.options import Options, Seconds, Secret
+from forwarder.config.options import Address, Options, Seconds, Secret
 from forwarder.errors import ConfigError, ForwarderError, describe
 from forwarder.log import log
 from forwarder.services.messages import one_line
@@ -45,7 +45,7 @@ class BigQueryOptions(Options):
     json_keyfile: KeyContent | str | None = Field(
         None, description="A key file's path, or `{content: TEXT}`."
     )
-    endpoint: str | None = Field(None, description="The URL of a private endpoint or an emulator.")
+    endpoint: Address | None = Field(None, description="The URL of a private endpoint or an emulator.")
     retries: int = Field(5, ge=0, le=12, description="About how often a failed request or job is repeated.")
     read_timeout_sec: Seconds = Field(300, description="How long the server may be silent.")
     job_status_polling_interval: Seconds = Field(10, description="The longest pause between polls of a job.")

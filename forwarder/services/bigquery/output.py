@@ -35,6 +35,9 @@ class BigQueryOutput(Output):
         super().__init__(options)
         self._connection = Connection(options)
         self._stage = FolderStage(options.staging_path)
+        if options.replaces:
+            table = f"{options.destination_project or options.project}.{options.dataset}.{options.table}"
+            self.claim = f"BigQuery table {table} at {options.endpoint}"
 
     def check(self, schema: pa.Schema) -> None:
         check_columns(self.options, schema)

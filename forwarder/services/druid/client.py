@@ -13,7 +13,7 @@ from urllib.parse import quote, urlsplit
 import httpx
 from pydantic import AfterValidator, Field
 
-from forwarder.config.options import LocalPath, Options, Seconds, Secret
+from forwarder.config.options import Address, LocalPath, Options, Seconds, Secret
 from forwarder.contract import Json
 from forwarder.errors import ForwarderError, describe
 from forwarder.log import log
@@ -28,12 +28,10 @@ def _base_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("expected a URL such as http://druid:8888")
-    if parts.username is not None:
-        raise ValueError("give the user and the password as options of their own, not in the URL")
     return url.rstrip("/")
 
 
-BaseUrl = Annotated[str, AfterValidator(_base_url)]
+BaseUrl = Annotated[Address, AfterValidator(_base_url)]
 
 
 class ClusterOptions(Options):

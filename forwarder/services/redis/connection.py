@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from forwarder.config.options import LocalPath, Options, Seconds, Secret
+from forwarder.config.options import Address, LocalPath, Options, Seconds, Secret
 from forwarder.errors import ForwarderError, describe
 from forwarder.services.messages import one_line
 
@@ -22,7 +22,7 @@ class RedisTls(Options):
 
 
 class RedisOptions(Options):
-    host: str = Field("localhost", description="The server.")
+    host: Address = Field("localhost", description="The server.")
     port: int = Field(6379, ge=1, le=65535, description="Its port.")
     db: int = Field(0, ge=0, description="The database's number.")
     username: str | None = Field(None, description="The ACL user.")

@@ -1,15 +1,14 @@
 """How to reach a bucket. This module needs no client library."""
 
 from typing import ClassVar, Literal, Self
-from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
-from forwarder.config.options import LocalPath, Options, Seconds, Secret
+from forwarder.config.options import Address, LocalPath, Options, Seconds, Secret
 
 
 class HttpProxy(Options):
-    host: str = Field(description="The proxy.")
+    host: Address = Field(description="The proxy.")
     port: int | None = Field(None, ge=1, le=65535, description="Its port.")
     https: bool = Field(True, description="Whether S3 is reached by HTTPS, unless `endpoint` has a scheme.")
     user: str | None = Field(None, description="The proxy's user.")
@@ -22,7 +21,7 @@ class BucketOptions(Options):
     )
 
     bucket: str = Field(pattern=r"^[\w.-]+$", description="The bucket's name.")
-    endpoint: str | None = Field(None, description="The host or URL of any S3-compatible service.")
+    endpoint: Address | None = Field(None, description="The host or URL of any S3-compatible service.")
     region: str | None = Field(None, description="The bucket's region.")
     addressing_style: Literal["auto", "path", "virtual"] = Field(
         "auto", description="Whether the bucket's name goes in the path or in the host name."
@@ -39,13 +38,6 @@ class BucketOptions(Options):
     ca_file: LocalPath | None = Field(None, description="The authorities to trust, in place of the usual.")
     maximum_retries: int = Field(4, ge=0, description="How often a failed request is repeated.")
     timeout: Seconds = Field(60, description="How long the server may be silent.")
-
-    @field_validator("endpoint")
-    @classmethod
-    def _no_credentials(cls, endpoint: str | None) -> str | None:
-        if endpoint and "@" in urlsplit(endpoint if "://" in endpoint else f"//{endpoint}").netloc:
-            raise ValueError("give credentials as options of their own, not in the URL")
-        return endpoint
 
     @model_validator(mode="after")
     def _has_keys(self) -> Self:
