@@ -114,8 +114,12 @@ class DatabaseOutput(Output):
                 return  # Creating `new` again would undo the mark of a swap.
             db.check_replaceable(options.table)
             table = self._create(db, names.new, txn.schema)
+        elif (found := db.find_table(options.table)) is not None:
+            table = found
         else:
-            table = db.find_table(options.table) or self._create(db, options.table, txn.schema)
+            # An abort leaves it: another load may have found it since, and be committing its rows.
+            table = self._create(db, options.table, txn.schema)
+            log.info("created a table", table=options.table, server=self._pool.server)
         load = self._loads[txn.key] = self.load_class(db, options, txn.schema, table)
         checks.check_columns(load)
         if not table.transactional and not self._replaces:

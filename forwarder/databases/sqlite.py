@@ -48,6 +48,7 @@ _DECLARED: dict[Kind, str] = {
     "binary": "BLOB",
     "float": "REAL|FLOA|DOUB",
 }
+_LONG_NUMBER = r"^[-+]?[0-9.]{16,}$"  # Any of 15 digits survives as a double.
 _BY_STORAGE: list[Kind] = ["text", "integer", "float", "text", "binary"]
 
 
@@ -182,10 +183,10 @@ class SQLite(Connection):
         refused = None
         if pa.types.is_floating(values.type) and pc.any(pc.is_nan(values)).as_py():
             refused = "NaN, which would be stored as null"
-        elif pa.types.is_decimal(values.type) or pa.types.is_uint64(values.type):
+        elif pa.types.is_decimal(values.type) or values.type in (pa.uint64(), pa.string()):
             values = as_text(values)
             if column.kind != "float" and not re.search("(?i)^$|CHAR|CLOB|TEXT|BLOB", column.type):
-                long = values.filter(pc.greater(pc.binary_length(values), 15)).to_pylist()
+                long = values.filter(pc.match_substring_regex(values, _LONG_NUMBER)).to_pylist()
                 if inexact := next((text for text in long if not _stored_exactly(text)), None):
                     refused = f"{inexact} exactly; a column of type DECIMAL_TEXT can"
         if refused:
@@ -199,6 +200,8 @@ def _refuse_commits(action: int, *details: Any) -> int:
 
 
 def _stored_exactly(text: str) -> bool:
+    if text.count(".") > 1:  # Not a number, so it stays text.
+        return True
     if "." not in text and -(2**63) <= int(text) < 2**63:
         return True
     return Decimal(repr(float(text))) == Decimal(text)

@@ -51,10 +51,10 @@ class Converter:
         self._null = options.value_type == "null"
         self._kind = with_value_type(kind, options.value_type)
         self._stored_as_text = kind in ("text", "json")
-        zone = (
-            "UTC" if self._kind == "instant" else options.timezone or default_timezone
-        )  # Sessions are in UTC.
+        zone = options.timezone or default_timezone
         self._zone = zones.zone_in_option(zone)
+        if self._kind == "instant":
+            zone = "UTC"  # As sessions are.
         self._times = TimestampFormatter(_TIME_FORMATS.get(self._kind, options.timestamp_format), zone)
 
     def __call__(self, values: pa.Array) -> pa.Array:
@@ -91,10 +91,14 @@ class Converter:
 
     def _clock_readings(self, times: pa.Array) -> pa.Array:
         micros = times.cast(pa.timestamp("us", times.type.tz), safe=False).view(pa.int64())
+        local = times.type.tz is None
+        if local == (self._kind == "datetime"):  # A clock stays a clock, and an instant an instant.
+            return micros.view(pa.timestamp("us"))
         offsets = zones.fixed_offset(self._zone)
         if offsets is None:
-            offsets = zones.offsets(self._zone, floor_divide(micros, _PER_SECOND["us"])[0], local=False)
-        return pc.add(micros, pc.multiply(offsets, _PER_SECOND["us"])).view(pa.timestamp("us"))
+            offsets = zones.offsets(self._zone, floor_divide(micros, _PER_SECOND["us"])[0], local=local)
+        shift = pc.subtract if local else pc.add
+        return shift(micros, pc.multiply(offsets, _PER_SECOND["us"])).view(pa.timestamp("us"))
 
 
 def as_text(values: pa.Array) -> pa.Array:

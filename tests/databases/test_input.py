@@ -179,6 +179,12 @@ def test_after_select_spares_a_row_that_arrives_during_the_load(people):
     assert people.sql("SELECT * FROM t") == [(4, "new")]
 
 
+def test_before_select_may_set_the_isolation_level(postgresql):
+    query = "SELECT current_setting('transaction_isolation') AS level"
+    config = postgresql.config(query=query, before_select="SET TRANSACTION ISOLATION LEVEL SERIALIZABLE;")
+    assert read(config) == {"level": ["serializable"]}
+
+
 def test_column_options(database):
     database.sql(
         "CREATE TABLE t (a DECIMAL(5,2), b DECIMAL(5,2), c DATE, "

@@ -195,3 +195,29 @@ def test_postgresql_stores_the_same_from_binary_and_from_text(postgresql, monkey
     assert formats == ["binary", "csv"]
     stored = postgresql.sql("SELECT t::text FROM binary_ t")
     assert (len(stored), stored) == (8999, postgresql.sql("SELECT t::text FROM csv_ t"))
+
+
+def test_mysql_keeps_a_zero_id_and_reads_text_for_bits_as_a_number(mysql):
+    mysql.sql("CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, flags BIT(8))")
+    config = mysql.config(table="t", mode="insert")
+    load(config, page(id=[0, None], flags=["1", None]))
+    assert mysql.sql("SELECT id, flags + 0 FROM t ORDER BY id") == [(0, 1), (1, None)]
+    with pytest.raises(DataError):
+        load(config, page(id=[5], flags=["x"]))
+
+
+def test_a_time_without_a_zone_is_a_clock_in_default_timezone(postgresql):
+    postgresql.sql("CREATE TABLE t (clock timestamp, instant timestamptz)")
+    noon = [datetime(2024, 1, 1, 12)]
+    config = postgresql.config(table="t", mode="insert", default_timezone="Asia/Tokyo")
+    load(config, page(clock=noon, instant=noon))
+    assert postgresql.sql("SELECT * FROM t") == [(*noon, datetime(2024, 1, 1, 3, tzinfo=UTC))]
+
+
+@pytest.mark.parametrize("text", ["12345678901234567890.12", "99999999999999999999"])
+def test_sqlite_refuses_text_that_it_would_round(sqlite, text):
+    sqlite.sql("CREATE TABLE t (n DECIMAL(30,2))")
+    config = sqlite.config(table="t", mode="insert")
+    load(config, page(n=["9007199254740993", "192.168.100.100.1", None]))
+    with pytest.raises(DataError, match=f"cannot hold {text} exactly"):
+        load(config, page(n=[text]))

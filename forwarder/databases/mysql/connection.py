@@ -107,7 +107,7 @@ class MySQL(Connection):
         kept = set(modes.split(",")) - {"", "NO_BACKSLASH_ESCAPES", "EMPTY_STRING_IS_NULL"}
         self.execute(
             "SET time_zone = '+00:00', net_write_timeout = 86400, sql_mode = %s",
-            ",".join(kept | {"STRICT_ALL_TABLES"}),
+            ",".join(kept | {"STRICT_ALL_TABLES", "NO_AUTO_VALUE_ON_ZERO"}),
         )
         if self.isolation:
             self.execute(f"SET SESSION TRANSACTION ISOLATION LEVEL {self.isolation}")
@@ -297,7 +297,7 @@ class MySQL(Connection):
         self, table: str, columns: Sequence[Column], values: Sequence[pa.Array], end: str = ""
     ) -> None:
         start = f"INSERT INTO {table} ({self.quote_all(column.name for column in columns)}) VALUES ".encode()
-        rows = _enclose("(", pc.binary_join_element_wise(*map(_literals, values), ","), "),")
+        rows = _enclose("(", pc.binary_join_element_wise(*map(_literals, columns, values), ","), "),")
         pending = [rows]
         while pending:
             rows = pending.pop()
@@ -322,7 +322,7 @@ def _enclose(before: str, text: pa.Array, after: str) -> pa.Array:
     return pc.binary_join_element_wise(before, text, after, "")
 
 
-def _literals(values: pa.Array) -> pa.Array:
+def _literals(column: Column, values: pa.Array) -> pa.Array:
     if pa.types.is_binary(values.type):
         text = _enclose("X'", to_hex(values), "'")
     elif pa.types.is_integer(values.type):
@@ -334,4 +334,6 @@ def _literals(values: pa.Array) -> pa.Array:
             if special.encode() in data:
                 text = pc.replace_substring(text, special, special * 2)
         text = _enclose("'", text, "'")
+        if column.type.startswith("bit"):  # It would store the characters' codes.
+            text = _enclose("CAST(", text, " AS UNSIGNED)")
     return text.fill_null("NULL")

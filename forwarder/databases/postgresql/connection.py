@@ -1,6 +1,7 @@
 """PostgreSQL's dialect."""
 
 import math
+import re
 from collections.abc import Generator, Sequence
 from typing import Any, ClassVar
 
@@ -142,7 +143,8 @@ class PostgreSQL(Connection):
         self.execute("SET CONSTRAINTS ALL IMMEDIATE")
 
     def run_script(self, sql: str | None) -> None:
-        if sql and self.driver.info.transaction_status == psycopg.pq.TransactionStatus.INTRANS:
+        in_transaction = self.driver.info.transaction_status == psycopg.pq.TransactionStatus.INTRANS
+        if sql and in_transaction and not re.fullmatch(r"(?i)\s*SET\s+TRANSACTION\b[^;]*;?\s*", sql):
             # PL/pgSQL refuses a COMMIT, which would make a rehearsal real.
             sql = f"DO {self.text_literal(f'BEGIN EXECUTE {self.text_literal(sql)}; END')}"
         super().run_script(sql)
