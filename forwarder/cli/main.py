@@ -17,7 +17,10 @@ _ON_A_JOB = {
     "guess": "fill in a job's parser from its data",
     "cleanup": "settle what an interrupted run left",
 }
-_OTHERS = {"druid-task": "submit a task to Druid and wait for it"}
+_OTHERS = {
+    "flow": "run, schedule and inspect workflows",
+    "druid-task": "submit a task to Druid and wait for it",
+}
 _VERBS = _ON_A_JOB | _OTHERS
 _EMBULK_PATHS = [["-L", "--load"], ["-I", "--load-path"], ["-C", "--classpath"], ["-b", "--bundle"]]
 

@@ -88,7 +88,6 @@ class ClusterRunner(TaskRunner):
             client = distributed.Client(
                 address or self._start_cluster(),
                 timeout=CONNECT_SECONDS,
-                set_as_default=False,
                 direct_to_workers=True,  # Rejected rows come with the reports, and bypass the scheduler.
             )
         except (OSError, ValueError, TypeError, RuntimeError) as error:

@@ -108,7 +108,7 @@ def _output_needs(destination: Destination, probes: ExitStack) -> Iterator[_Need
         existing = folder
         while existing and not os.path.isdir(existing):
             existing = os.path.dirname(existing)
-        probe = probes.enter_context(tempfile.NamedTemporaryFile(dir=existing or ".", prefix=".forwarder-"))
+        probe = probes.enter_context(tempfile.NamedTemporaryFile(dir=existing or ".", prefix=".forwarder-"))  # noqa: SIM115
         advice = "give the absolute path of shared storage, or send the rows to a daemon with `forward`"
         file = os.path.join(existing, os.path.basename(probe.name))
         yield _Need(who, location, f"the folder {folder or '.'}; {advice}", file)

@@ -117,7 +117,8 @@ def run_attempt(order: Order) -> Report:
 
 def _job(order: Order) -> _Job:
     with _lock:
-        job = _jobs[order.record.id] = _jobs.pop(order.record.id, None) or _Job(order)
+        if (job := _jobs.get(order.record.id)) is None:
+            job = _jobs[order.record.id] = _Job(order)
         for transaction in list(_jobs)[:-_KEPT_JOBS]:  # A job that was killed never says that it is over.
             forget(transaction)
         job.update(order)

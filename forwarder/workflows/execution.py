@@ -1,0 +1,189 @@
+"""An attempt and its tasks as DBOS workflows.
+
+After a crash DBOS calls these functions again and answers each finished step from the store. So all
+that could differ the second time, such as the clock or a file, is read inside a step.
+"""
+
+import hashlib
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any, cast
+
+from dbos import DBOS, SetWorkflowAttributes, SetWorkflowID, WorkflowHandle
+
+from forwarder.contract import Json
+from forwarder.errors import ConfigError, ForwarderError, describe
+from forwarder.log import log
+from forwarder.workflows import plans, sessions
+from forwarder.workflows.actions import Action
+from forwarder.workflows.language.templates import Renderer
+from forwarder.workflows.logs import TaskLog, hide_secrets
+from forwarder.workflows.options import Require, Retry
+from forwarder.workflows.plans import Placed, Plan
+from forwarder.workflows.project import Project
+from forwarder.workflows.store import Attempt, Store, attempt_id
+
+_LONGEST_ERROR = 4000
+
+
+@dataclass(frozen=True)
+class Host:
+    """What this process runs tasks with."""
+
+    project: Project
+    store: Store
+    slots: threading.Semaphore
+    require: Callable[[Require, str, str, str], Attempt]
+    labels_output: bool
+
+
+host = cast(Host, None)
+"""Set at launch. DBOS calls a resumed workflow with its stored arguments alone."""
+stopping = threading.Event()
+"""Set when this process has been told to exit."""
+
+
+@DBOS.workflow(name="attempt", max_recovery_attempts=None)
+def attempt(order: Json) -> Json:
+    if order.get("skipped"):
+        return order
+    about, root = order["attempt"], order["root"]
+    label = {"workflow": about["workflow"], "session": root["variables"]["session_time"]}
+    log.info("attempt started", **label, attempt=about["number"])
+    outcome = _start(about, root, [0, 0], reuse=True).get_result()
+    if "error" in outcome:
+        log.error("attempt failed", **label, task=outcome["failed"], reason=outcome["error"])
+    else:
+        log.info("attempt succeeded", **label)
+    return {key: outcome[key] for key in ("error", "failed", "times") if key in outcome}
+
+
+@DBOS.workflow(name="task", max_recovery_attempts=None)
+def task(about: Json, placed: Placed, reuse: bool) -> Json:
+    """`reuse` lets an earlier attempt's success stand. The outcome has an `error` if the task failed."""
+    started = DBOS.run_step({"name": "clock"}, time.time)  # On SQLite, DBOS's own times are whole seconds.
+    outcome = _step(placed, partial(_plan, about, placed, reuse))
+    if "reused" in outcome:
+        return outcome | {"times": [started, started]}
+    tries = 0
+    if "error" not in outcome:
+        plan: Plan = outcome["plan"]
+        placed, retry = plan["placed"], Retry(**plan["retry"])
+        while True:
+            tries += 1
+            outcome = _try(about, plan, tries, reuse and tries == 1)
+            if "error" not in outcome or tries > retry.limit:
+                break
+            log.warning("a task is tried again", task=placed["name"], seconds=retry.wait(tries))
+            DBOS.sleep(retry.wait(tries))
+    blocks = placed["task"]["blocks"]
+    if "_check" in blocks and "error" not in outcome:
+        check = plans.below(placed, "^check", blocks["_check"], outcome.get("stored", {}))
+        checked = _start(about, check, [tries + 1, 0], reuse and not outcome.get("ran")).get_result()
+        outcome |= {key: checked[key] for key in ("error", "failed") if key in checked}
+    if "_error" in blocks and "error" in outcome:
+        error = {"error": {"message": outcome["error"], "task": outcome["failed"]}}
+        handler = plans.below(placed, "^error", blocks["_error"], outcome.get("stored", {}) | error)
+        _start(about, handler, [tries + 1, 1], reuse=False).get_result()
+    return outcome | {"tries": tries, "times": [started, time.time()]}
+
+
+def _try(about: Json, plan: Plan, number: int, reuse: bool) -> Json:
+    placed = plan["placed"]
+    if placed["task"].get("operator") in plans.ACTIONS:
+        return _step(placed, partial(_act, about, placed, number)) | {"ran": True}
+    stored: Json = {}
+    position, ran = 0, False
+    for batch in plan["batches"]:
+        started = [
+            _start(about, plans.subtask(plan, name, stored), [number, position + offset], reuse)
+            for offset, name in enumerate(batch)
+        ]
+        position += len(batch)
+        outcomes = [handle.get_result() for handle in started]
+        for outcome in outcomes:
+            stored = plans.merged(stored, outcome.get("stored", {}))
+            ran = ran or outcome.get("ran", False)
+        if failure := next((outcome for outcome in outcomes if "error" in outcome), None):
+            return {"error": failure["error"], "failed": failure["failed"], "stored": stored}
+    return {"stored": stored, "ran": ran}
+
+
+def _start(about: Json, placed: Placed, order: list[int], reuse: bool) -> WorkflowHandle[Json]:
+    parent, operator = DBOS.workflow_id, placed["task"].get("operator")
+    id = attempt_id(about["workflow"], about["session"], about["number"])
+    id += hashlib.sha256(f"{parent}{order}".encode()).hexdigest()[:24]
+    attributes = {"name": placed["name"], "parent": parent, "operator": operator, "order": order}
+    with SetWorkflowID(id), SetWorkflowAttributes(attributes):
+        return DBOS.start_workflow(task, about, placed, reuse)
+
+
+def _step(placed: Placed, work: Callable[[], Json]) -> Json:
+    def guarded() -> Json:
+        try:
+            return work()
+        except Exception as error:
+            if stopping.wait(0.05):  # The signal that ends us also reached the task: it has not failed.
+                threading.Event().wait()
+            if isinstance(error, ConfigError):
+                error.location = error.location or placed["task"]["at"]
+            message = hide_secrets(describe(error))[:_LONGEST_ERROR]
+            log.error("a task failed", task=placed["name"], reason=message)
+            return {"error": message, "failed": placed["name"]}
+
+    outcome: Json = DBOS.run_step({"name": "step"}, guarded)
+    return dict(outcome)
+
+
+def _plan(about: Json, placed: Placed, reuse: bool) -> Json:
+    if reuse and placed["task"].get("operator") in plans.ACTIONS and about["first"] < about["number"]:
+        earlier = _successes(host.store, about["workflow"], about["session"], about["first"], about["number"])
+        if placed["name"] in earlier:
+            log.info("a task has already succeeded", task=placed["name"])
+            return earlier[placed["name"]]
+    return {"plan": plans.make(placed, host.project)}
+
+
+@lru_cache(maxsize=32)
+def _successes(store: Store, workflow: str, session: int, first: int, number: int) -> dict[str, Json]:
+    """The tasks whose last run, in the attempts before this one, succeeded."""
+    last: dict[str, Any] = {}
+    for earlier in range(first, number):
+        for run in store.tasks(attempt_id(workflow, session, earlier)):
+            if run.status == "succeeded":
+                last[run.name] = {"reused": earlier} | run.outcome | {"ran": False}
+            elif run.status == "failed":
+                last.pop(run.name, None)
+    return last
+
+
+def _act(about: Json, placed: Placed, number: int) -> Json:
+    name, variables = placed["name"], placed["variables"]
+    prefix = f"{name} | " if host.labels_output else ""
+    with closing(TaskLog(partial(DBOS.write_stream, "log"), prefix)) as output:
+        if number > 1:
+            output.line(f"[try {number}]")
+        if placed["task"]["operator"] == "require>":
+            return _require(placed, output)
+        with host.slots:
+            log.info("task started", task=name, session=variables["session_time"])
+            run_id = f"{about['workflow']}/{about['session']}/{about['first']}/{name}"
+            return Action(placed, host.project, run_id, output).run()
+
+
+def _require(placed: Placed, output: TaskLog) -> Json:
+    renderer = Renderer(placed["variables"])
+    options, name = (
+        plans.operator_options(placed, renderer),
+        renderer.path(placed["task"]["options"]["require>"]),
+    )
+    ended = host.require(options, name, placed["variables"]["session_time"], str(DBOS.workflow_id))
+    summary = f"{ended.workflow} {ended.status} for the session {sessions.shown(ended.session, ended.zone)}"
+    if ended.status != "succeeded" and not options.ignore_failure:
+        raise ForwarderError(f"{summary}: {ended.outcome.get('error')}")
+    output.line(summary)
+    return {}

@@ -1,0 +1,110 @@
+"""Settings with `${...}` in them. What an expression gives is never read as an expression again."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from forwarder.config.tree import Items, Section, locate
+from forwarder.errors import ConfigError
+from forwarder.workflows.language import evaluation
+from forwarder.workflows.language.syntax import Node, parse
+
+SECRET_PREFIX = "FORWARDER_SECRET_"
+
+_MARK = re.compile(r"\$\$|\$\{(?:secret:([\w.-]+)\})?")
+
+
+class Piece(NamedTuple):
+    text: str
+    is_value: bool
+    """True if it came from an expression, so that it must stay text in a command, URL or path."""
+
+
+def check(setting: Any, secrets: bool = False, location: str | None = None) -> None:
+    """Refuse what cannot be evaluated, anywhere in a setting."""
+
+    def check_text(text: str) -> str:
+        if any(isinstance(part, tuple) and part[0] == "secret" for part in _parts(text)) and not secrets:
+            raise ConfigError("${secret:...} works only in the options of sh> and http>, and in _env")
+        return text
+
+    _map(setting, check_text, location)
+
+
+class Renderer:
+    def __init__(self, variables: Mapping[str, Any]) -> None:
+        self._variables = variables
+        self._length = 0
+
+    def pieces(self, text: str) -> list[Piece]:
+        return [
+            Piece(part, False) if isinstance(part, str) else Piece(evaluation.text(self._value(part)), True)
+            for part in _parts(text)
+        ]
+
+    def text(self, text: str) -> str:
+        return "".join(piece.text for piece in self.pieces(text))
+
+    def render(self, setting: Any) -> Any:
+        return _map(setting, self.text, None)
+
+    def fill(self, setting: Any) -> Any:
+        """Like `render`, but an expression that is a whole value keeps its type."""
+
+        def fill_text(text: str) -> Any:
+            parts = list(_parts(text))
+            whole = len(parts) == 1 and isinstance(parts[0], tuple)
+            return evaluation.plain(self._value(parts[0])) if whole else self.text(text)  # type: ignore[arg-type]
+
+        return _map(setting, fill_text, None)
+
+    def path(self, text: str) -> str:
+        pieces = self.pieces(text)
+        if any(piece.is_value and ".." in piece.text.split("/") for piece in pieces):
+            raise ConfigError("a variable may not put '..' into a path")
+        return "".join(piece.text for piece in pieces)
+
+    def _value(self, node: Node) -> Any:
+        value = self.secret(node[1]) if node[0] == "secret" else evaluation.evaluate(node, self._variables)
+        self._length += len(evaluation.text(value))
+        evaluation.check_length(self._length)
+        return value
+
+    def secret(self, key: str) -> str:
+        name = SECRET_PREFIX + re.sub("[.-]", "_", key).upper()
+        if not (value := os.environ.get(name)):
+            raise ConfigError(f"the secret '{key}' is not set; put it in the environment variable {name}")
+        return value
+
+
+def _parts(text: str) -> Iterator[str | Node]:
+    position = 0
+    while match := _MARK.search(text, position):
+        if match.start() > position:
+            yield text[position : match.start()]
+        position = match.end()
+        if match[0] == "$$":
+            yield "$"
+        elif match[1]:
+            yield ("secret", match[1])
+        else:
+            node, position = parse(text, position)
+            yield node
+    if position < len(text):
+        yield text[position:]
+
+
+def _map(setting: Any, change: Callable[[str], Any], location: str | None) -> Any:
+    """A copy with each text value changed. It keeps the lines that the values came from."""
+    if isinstance(setting, dict | list):
+        copy: Any = Section(setting) if isinstance(setting, dict) else Items(setting)
+        vars(copy).update(getattr(setting, "__dict__", {}))
+        for key in list(setting) if isinstance(setting, dict) else range(len(setting)):
+            copy[key] = _map(setting[key], change, locate(setting, [key]) or location)
+        return copy
+    try:
+        return change(setting) if isinstance(setting, str) else setting
+    except ConfigError as error:
+        error.location = error.location or location
+        raise

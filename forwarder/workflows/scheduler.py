@@ -1,0 +1,101 @@
+"""`flow scheduler`: an attempt for each time that a schedule names, whenever the scheduler was running."""
+
+import time
+from itertools import islice
+from typing import NoReturn
+
+from dbos import DBOS, SetWorkflowID
+
+from forwarder.errors import ConfigError
+from forwarder.log import log
+from forwarder.workflows import sessions
+from forwarder.workflows.engine import Engine
+from forwarder.workflows.plans import Request
+from forwarder.workflows.project import Workflow
+from forwarder.workflows.schedules import Schedule
+
+RELOAD_SECONDS = 30
+_ADOPT_SECONDS = 2
+_SESSIONS_PER_TICK = 100
+_CURSORS = "cursors"
+
+
+@DBOS.workflow(name=_CURSORS)
+def _cursors() -> None:
+    """Its attributes hold, for each workflow, the time up to which due sessions have been recorded."""
+
+
+class Scheduler:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._problems: set[str] = set()
+        with engine.deciding():
+            if not engine.store.client.list_workflows(workflow_ids=[_CURSORS]):
+                with SetWorkflowID(_CURSORS):
+                    _cursors()
+
+    def run(self) -> NoReturn:
+        self._engine.adopt()
+        next_tick = self.tick(int(time.time()))
+        log.info("scheduling", project=str(self._engine.project.folder))
+        while True:
+            time.sleep(min(max(next_tick - time.time(), 0), _ADOPT_SECONDS))
+            self._engine.adopt()
+            if (now := int(time.time())) >= next_tick:
+                next_tick = self.tick(now)
+
+    def tick(self, now: int) -> int:
+        """Record every session that is due, and give the time of the next tick."""
+        client, next_tick = self._engine.store.client, now + RELOAD_SECONDS
+        workflows, broken = self._load()
+        with self._engine.deciding():
+            known = client.list_workflows(workflow_ids=[_CURSORS])[0].attributes or {}
+            cursors = {name: known.get(name, now) for name in broken}  # They catch up once they are mended.
+            for workflow in workflows:
+                schedule = workflow.schedule
+                assert schedule is not None
+                cursor = known.get(workflow.name, now)
+                for session in islice(schedule.due_after(cursor), _SESSIONS_PER_TICK):
+                    if (due := schedule.due(session)) > now:
+                        next_tick, cursor = min(next_tick, due), max(cursor, now)
+                        break
+                    self._record(workflow, schedule, session, now - due)
+                    cursor = due
+                else:
+                    behind = next(schedule.due_after(cursor), None) is not None
+                    next_tick, cursor = (now, cursor) if behind else (next_tick, max(cursor, now))
+                cursors[workflow.name] = cursor
+            # Last, so that a crash only makes the next tick look at the same sessions again.
+            client.update_workflow_attributes(_CURSORS, cursors)
+        return next_tick
+
+    def _record(self, workflow: Workflow, schedule: Schedule, session: int, late: int) -> None:
+        store, request = self._engine.store, Request(workflow, session, "schedule")
+        if store.latest(workflow.name, session):
+            return
+        options, reason = schedule.options, None
+        if options.skip_delayed_by is not None and late > options.skip_delayed_by:
+            reason = f"it was {late} s late"
+        elif options.skip_on_overtime and store.active(workflow.name):
+            reason = "another session was still running"
+        if reason is None:
+            self._engine.enqueue(request)
+            return
+        shown = sessions.shown(session, workflow.zone.key)
+        log.warning("skipped a session", workflow=workflow.name, session=shown, reason=reason)
+        DBOS.retrieve_workflow(self._engine.start(request, None, reason)).get_result(
+            polling_interval_sec=0.01
+        )
+
+    def _load(self) -> tuple[list[Workflow], list[str]]:
+        """The scheduled workflows, and the names of the files that cannot be read."""
+        workflows, problems = [], {}
+        for path in self._engine.project.files():
+            try:
+                workflows.append(self._engine.project.load(path))
+            except ConfigError as error:
+                problems[path.stem] = str(error)
+                if str(error) not in self._problems:
+                    log.error("a workflow is not scheduled until it is mended", reason=str(error))
+        self._problems = set(problems.values())
+        return [workflow for workflow in workflows if workflow.schedule], list(problems)

@@ -1,0 +1,214 @@
+"""The stored history. Each attempt and each task is a DBOS workflow, and a log is a task's stream."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import psycopg
+import sqlalchemy
+from dbos import DBOS, DBOSClient, Serializer, WorkflowStatus
+from dbos import error as dbos_errors
+
+from forwarder.contract import Json
+from forwarder.durable import make_directories
+from forwarder.errors import ConfigError, ForwarderError
+from forwarder.workflows.locks import Locks
+from forwarder.workflows.project import Project
+
+APPLICATION, FORMAT = "forwarder-flow", "format-1"
+"""The format also covers the order of a task's steps, which DBOS replays."""
+UNFINISHED = ["ENQUEUED", "PENDING"]
+
+Status: TypeAlias = Literal["waiting", "running", "succeeded", "failed", "skipped", "interrupted"]
+
+
+class JsonSerializer(Serializer):
+    """In place of pickle: whoever can write to the store can be read without being run."""
+
+    def serialize(self, data: Any) -> str:
+        return json.dumps(data, default=str)
+
+    def deserialize(self, serialized_data: str) -> Any:
+        return json.loads(serialized_data)
+
+    def name(self) -> str:
+        return "json"
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    status: Status
+    started: float | None
+    ended: float | None
+    outcome: Json
+
+    @property
+    def active(self) -> bool:
+        return self.status in ("waiting", "running")
+
+
+@dataclass(frozen=True)
+class Attempt(Entry):
+    workflow: str
+    session: int
+    number: int
+    first: int
+    """The attempts from this number on share their successes."""
+    zone: str
+    created: float
+    origin: str
+    params: Json
+
+
+@dataclass(frozen=True)
+class TaskRun(Entry):
+    name: str
+    parent: str
+    operator: str | None
+    order: list[int]
+    """Among its siblings: the parent's try, and its own position."""
+
+
+def attempt_id(workflow: str, session: int, number: int) -> str:
+    return f"{workflow}/{session}/{number}/"
+
+
+class Store:
+    def __init__(self, project: Project, address: str | None, create: bool) -> None:
+        if (path := project.history_file(address)) is None:
+            if not address or not address.startswith(("postgresql://", "postgres://")):
+                raise ConfigError("the store is the path of an SQLite file, or a postgresql:// URL")
+            self.url = "postgresql://" + address.partition("://")[2]
+            self.locks = Locks(self.url)
+        else:
+            self.url = sqlalchemy.URL.create("sqlite", database=str(path)).render_as_string()
+            self.locks = Locks(path.with_name(f"{path.name}-locks"))
+            if not create and not path.exists():
+                raise ConfigError(f"there is no history at {path}; see --project and --store")
+            if not path.exists():
+                self._create_file(path)
+        if create:
+            DBOS.migrate(self.url)
+        self.client = DBOSClient(
+            system_database_url=self.url,
+            serializer=JsonSerializer(),
+            application_name=APPLICATION,
+            retry_connection_errors=False,
+        )
+        if others := {each["version_name"] for each in self.client.list_application_versions()} - {FORMAT}:
+            raise ForwarderError(
+                f"the history has {max(others)}, not {FORMAT}; use the release that wrote it"
+            )
+
+    def _create_file(self, path: Path) -> None:
+        make_directories(path.parent, 0o700)
+        with self.locks.hold("create", 60):
+            path.touch(0o600)
+            with closing(sqlite3.connect(path, timeout=60)) as db:
+                db.execute("PRAGMA journal_mode = WAL")  # Readers such as the page never hold up a task.
+
+    def close(self) -> None:
+        self.client.destroy()
+
+    def attempts(
+        self,
+        workflow: str | None = None,
+        session: int | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> list[Attempt]:
+        """The newest first."""
+        prefix = "".join(f"{part}/" for part in (workflow, session) if part is not None)
+        return self._attempts(prefix, limit=limit, offset=offset)
+
+    def latest(self, workflow: str, session: int | None = None) -> Attempt | None:
+        found = self.attempts(workflow, session, limit=20)
+        if session is not None:
+            return max(found, key=lambda attempt: attempt.number, default=None)
+        return next(iter(found), None)
+
+    def attempt(self, id: str) -> Attempt | None:
+        return next(iter(self._attempts(id, workflow_ids=[id])), None)
+
+    def active(self, workflow: str) -> list[Attempt]:
+        return [attempt for attempt in self._attempts(f"{workflow}/", status=UNFINISHED) if attempt.active]
+
+    def tasks(self, attempt: str) -> list[TaskRun]:
+        """In the order of the tree."""
+        below: dict[str, list[TaskRun]] = {}
+        for task in (TaskRun(**fields) for fields in self._entries("task", attempt)):
+            below.setdefault(task.parent, []).append(task)
+
+        def walk(parent: str) -> Iterator[TaskRun]:
+            for task in sorted(below.get(parent, []), key=lambda task: task.order):
+                yield task
+                yield from walk(task.id)
+
+        return list(walk(attempt))
+
+    def log(self, task: TaskRun) -> str:
+        pieces = []
+        if task.operator:
+            with suppress(
+                dbos_errors.DBOSStreamTimeoutError
+            ):  # The task has not ended, and that is all so far.
+                for piece in self.client.read_stream(task.id, "log", timeout_seconds=0.01):
+                    pieces.append(piece)
+        if task.outcome.get("failed") == task.name:
+            pieces.append(f"error: {task.outcome['error']}\n")
+        return "".join(pieces)
+
+    def _attempts(self, prefix: str, **filters: Any) -> list[Attempt]:
+        found = [Attempt(**fields) for fields in self._entries("attempt", prefix, **filters)]
+        return sorted(found, key=lambda attempt: attempt.created, reverse=True)
+
+    def _entries(self, kind: str, prefix: str, **filters: Any) -> Iterator[Json]:
+        found = self.client.list_workflows(
+            name=kind, workflow_id_prefix=prefix or None, sort_desc=True, load_input=False, **filters
+        )
+        owners = {each.executor_id for each in found if each.status == "PENDING" and each.executor_id}
+        dead = {owner for owner in owners if not self.is_alive(owner)}
+        for each in found:
+            if each.workflow_id.startswith(prefix):  # SQLite's match ignores case.
+                yield _fields(each, each.executor_id in dead) | (each.attributes or {})
+
+    def is_alive(self, owner: str) -> bool:
+        with self.locks.hold(owner) as free:
+            return not free
+
+
+def _fields(stored: WorkflowStatus, orphan: bool) -> Json:
+    outcome = stored.output or {"error": str(stored.error) if stored.error else None}
+    status: Status
+    if stored.status == "PENDING" and not orphan:
+        status = "running"
+    elif stored.status in UNFINISHED:  # What a scheduler had, the next one goes on with.
+        status = "interrupted" if (stored.executor_id or "").startswith("run-") and orphan else "waiting"
+    elif stored.status == "SUCCESS":
+        status = "skipped" if outcome.get("skipped") else "failed" if outcome.get("error") else "succeeded"
+    else:
+        status = "interrupted" if stored.status == "CANCELLED" else "failed"
+    began = None if stored.status == "ENQUEUED" else stored.dequeued_at or stored.created_at
+    started, ended = outcome.get("times") or (began and began / 1000, None)
+    return {
+        "id": stored.workflow_id,
+        "status": status,
+        "started": started,
+        "ended": ended,
+        "outcome": outcome,
+    }
+
+
+@contextmanager
+def opened(project: Project, address: str | None, create: bool = False) -> Iterator[Store]:
+    try:
+        with closing(Store(project, address, create)) as store:
+            yield store
+    except (sqlalchemy.exc.SQLAlchemyError, dbos_errors.DBOSException, psycopg.Error, sqlite3.Error) as error:
+        cause = str(getattr(error, "orig", error)).partition("\n")[0]
+        raise ForwarderError(f"cannot use the store: {cause}") from None
