@@ -59,7 +59,7 @@ class JobOptions(Options):
     @classmethod
     def _drop_anchor_holders(cls, given: Any) -> Any:
         """Embulk's files keep shared settings under keys of their own. A misspelt `filters` is not one."""
-        holders = getattr(given, "anchor_holders", frozenset()) - {"in", "filters", "out", "exec"}
+        holders = set(getattr(given, "anchor_holders", ())) - {"in", "filters", "out", "exec"}
         absent = {"filters", "exec"}.difference(given)
         unused = {key for key in holders if not get_close_matches(key.lower(), absent)}
         return {key: value for key, value in given.items() if key not in unused}
