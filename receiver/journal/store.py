@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,10 +12,9 @@ from receiver.config import JournalOptions
 from receiver.journal.frames import NO_KEY, SEGMENT_HEADER, Draft
 from receiver.journal.resends import ResendWindow
 from receiver.journal.segments import OwnedSegments, Segment
-from receiver.spool import in_steps
+from receiver.spool import has_room, in_steps
 
 _LARGEST_SEGMENT = 64 << 20
-_RESERVE = 64 << 20
 _JOINED_WRITE = 64 << 10
 _sync_data = getattr(os, "fdatasync", os.fsync)
 
@@ -115,9 +113,7 @@ class Journal(OwnedSegments):
                 self.changed.notify_all()
 
     def _leave_room(self, size: int) -> None:
-        """On a disk filled to its last byte, no route could record the progress that frees it."""
-        disk = shutil.disk_usage(self.directory)
-        if disk.total and disk.free - size < min(_RESERVE, disk.total // 20):
+        if not has_room(self.directory, size):
             self.close()  # so that the last file is sealed, and deleted once delivered
             raise OSError(errno.ENOSPC, "the disk is nearly full", str(self.directory))
 

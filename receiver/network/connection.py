@@ -5,7 +5,6 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol, cast
 
-from forwarder.errors import describe
 from forwarder.log import log
 from protocol.errors import ProtocolError
 from protocol.framing import Framer
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 # reach. So a thousand waiting agents cost little, and a job is still let in.
 _SIP = 4096
 _GREETING_SIZE = 16 << 10
-_DISK_RETRY_SECONDS = 0.5
 
 
 class Link(Protocol):
@@ -55,7 +53,7 @@ class Connection(asyncio.BufferedProtocol):
         self._deadline: asyncio.TimerHandle | None = None
         self._spool: Spool | None = None
         self._landing: Landing | None = None
-        self._held = 0
+        self._held = self._spooled = 0
         self._pauses: set[str] = set()
         self._unstored = 0
         self._is_agent = self._wants_acks = self._ended = self._closed = False
@@ -221,27 +219,21 @@ class Connection(asyncio.BufferedProtocol):
         if not self._framer.spilled and (crowded or held > LARGEST_IN_MEMORY):
             self._spool = Spool(self._intake.spool_directory)
             self._framer.spill(self._spool)
-            self._hold(0)
-        if self._spool and self._spool.error:
-            log.warning("cannot spool a message; pausing", peer=self.peer, error=describe(self._spool.error))
-            self.pause("disk")
-            self._retry_spool(self._spool)
+        if self._spool and self._framer.spilled and not self._landing:
+            self._hold(0, spooled=0 if only_job else self._framer.unfinished)
+            try:
+                self._spool.check(0 if only_job else self._intake.spooled + self._intake.queued)
+            except ProtocolError as error:
+                self.refuse(str(error))
+                return
         if self._intake.congested and not only_job and (self._is_agent or self.bytes_read > _GREETING_SIZE):
             self._intake.wait(self)
 
-    def _retry_spool(self, spool: Spool) -> None:
-        if self._ended:
-            return
-        spool.write(b"")
-        if spool.error:
-            asyncio.get_running_loop().call_later(_DISK_RETRY_SECONDS, self._retry_spool, spool)
-        else:
-            self.resume("disk")
-
-    def _hold(self, size: int) -> None:
+    def _hold(self, size: int, spooled: int = 0) -> None:
         if self._intake:
             self._intake.held += size - self._held
-        self._held = size
+            self._intake.spooled += spooled - self._spooled
+        self._held, self._spooled = size, spooled
 
     def _end(self, quietly: bool = False) -> None:
         if not self._ended:

@@ -39,6 +39,8 @@ class Intake:
         self.counts = IntakeCounts()
         self.spool_directory = data_dir
         self.held = 0
+        self.spooled = 0
+        """Bytes of agents' unfinished messages on disk."""
         self.queued = 0
         self.paused_since: float | None = None
         self._max_held = limits.max_buffered // 2

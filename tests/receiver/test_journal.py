@@ -146,7 +146,7 @@ def test_a_disk_smaller_than_the_journal_frees_itself_once_the_output_is_back(st
     def small_disk(path):
         return SimpleNamespace(total=20_000, free=20_000 - site.daemon.broker.journal.size)
 
-    monkeypatch.setattr(store.shutil, "disk_usage", small_disk)
+    monkeypatch.setattr(spool.shutil, "disk_usage", small_disk)
     with site.start().connect() as client:
         assert client.acked("a", numbered([1], text="x" * 10_000))
         client.send(msgpack.packb(["a", numbered([2], text="x" * 9500), {"chunk": "c"}]))
@@ -157,18 +157,44 @@ def test_a_disk_smaller_than_the_journal_frees_itself_once_the_output_is_back(st
     assert site.numbers() == [1, 2]
 
 
-def test_a_full_disk_pauses_a_message_that_is_being_spooled(site, monkeypatch):
+def test_a_message_that_cannot_be_spooled_is_refused_and_can_be_sent_again(site, monkeypatch):
     monkeypatch.setattr(spool.tempfile, "TemporaryFile", disk := FullDisk(spool.tempfile.TemporaryFile))
     site.configure(limits={"max_buffered": 1000}).start()
     message = msgpack.packb(["a", numbered(range(9000)), {"chunk": "c"}])
     with site.connect() as client:
         client.send(message[:40_000])
-        until(lambda: site.logged("cannot spool"))
-        client.send(message[40_000:])
-        disk.full = False
-        assert client.reply() == {"ack": "c"}
+        assert client.reply() is None
+    assert "No space left" in site.logged("closing a connection")[0]["reason"]
+    disk.full = False
+    site.send("a", numbered(range(9000)), "c")
     site.stop()
     assert site.numbers() == list(range(9000))
+
+
+def test_spools_never_take_the_room_that_their_messages_need_in_the_journal(site, monkeypatch):
+    monkeypatch.setattr(spool.shutil, "disk_usage", lambda _: SimpleNamespace(total=200_000, free=110_000))
+    intake = site.configure(limits={"max_buffered": 1000}).start().daemon.broker.intake
+    message = msgpack.packb(["a", numbered([1], text="x" * 60_000), {"chunk": "c"}])
+    with site.connect() as first, site.connect() as second:
+        first.send(message[:-1])
+        until(lambda: intake.spooled == len(message) - 1)
+        second.send(message[:-1])
+        assert second.reply() is None
+        first.send(message[-1:])
+        assert first.reply() == {"ack": "c"}
+    site.stop()
+    assert (site.numbers(), intake.spooled) == ([1], 0)
+
+
+def test_a_message_that_expands_past_the_disks_room_stalls_no_other(site, monkeypatch):
+    monkeypatch.setattr(spool.shutil, "disk_usage", lambda _: SimpleNamespace(total=1 << 30, free=60 << 20))
+    with site.start().connect() as client:
+        assert not client.acked(
+            "a", gzip.compress(numbered([1], text="x" * (18 << 20)), 1), compressed="gzip"
+        )
+    site.send("a", numbered([2]))
+    site.stop()
+    assert site.numbers() == [2]
 
 
 def test_a_stop_on_a_full_disk_is_bounded_and_says_so(site, monkeypatch):
