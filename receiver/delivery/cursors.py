@@ -40,6 +40,8 @@ class Batch(msgspec.Struct, frozen=True):
     horizon: float
     """It has all of the route's events that arrived up to this time."""
     join_timeout: float | None
+    places: dict[str, str] = {}
+    """What the destinations' names stand for."""
     done: tuple[str, ...] = ()
     """The destinations that have all of it."""
     narrowing: str | None = None
