@@ -26,6 +26,7 @@ from forwarder.errors import DataError, ForwarderError, Interrupted
 from forwarder.log import log
 from forwarder.pages import INDEX, RECORDS, Page, is_records
 from receiver.delivery.cursors import Batch, Cursor
+from receiver.delivery.places import follow, places_of
 from receiver.delivery.reading import BatchReader
 from receiver.delivery.rejects import StagedRejects, publish
 from receiver.journal.segments import OwnedSegments
@@ -78,6 +79,8 @@ class BatchDelivery:
             self._settle(commit)
         names = []
         if isinstance(self._chain, Pipeline):
+            if (places := places_of(self._route)) != self._batch.places:
+                self._cursor.update(batch=follow(self._batch, places))
             names = [destination.name for destination in self._chain.destinations]
             for name in sorted(names, key=lambda name: name != self._batch.narrowing):
                 while name not in self._batch.done:

@@ -10,6 +10,7 @@ from forwarder.errors import ForwarderError, describe
 from forwarder.log import log
 from receiver.delivery.batches import BatchDelivery, Context, RouteCounts
 from receiver.delivery.cursors import Batch, Cursor
+from receiver.delivery.places import places_of
 from receiver.delivery.rejects import publish
 from receiver.journal.store import Journal
 from receiver.routes import Route
@@ -210,4 +211,6 @@ class Worker:
         self._batch_size = gathering.size
         # The time keeps ids apart even if data_dir is put back from a copy.
         id = f"{self._identity}/{self.cursor.name}/{time.time_ns()}"
-        return Batch(id, gathering.start, gathering.end, now, horizon, self._join_timeout())
+        return Batch(
+            id, gathering.start, gathering.end, now, horizon, self._join_timeout(), places_of(self.route)
+        )

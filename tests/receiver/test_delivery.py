@@ -237,3 +237,40 @@ def test_waiting_pieces_are_bounded_and_never_dropped(site, monkeypatch):
     waiting = site.daemon.broker.router.workers["main"].cursor.progress.lines
     assert 1 <= len(waiting) <= 2
     assert len(site.records()) + len(waiting) == 11
+
+
+def test_a_dead_destination_holds_up_the_others_of_its_route_and_loses_nothing(site):
+    (site.path / "down").touch()
+    outputs = [files("before"), files("dead", type="fussy", down_while="down"), files("after")]
+    site.configure(route(out={"type": "multi", "outputs": outputs})).start().send("a", numbered([1]))
+    until(lambda: site.logged("a route failed"))
+    site.send("a", numbered([2]))
+    site.stop()
+    assert [site.numbers(name) for name in ("before", "dead", "after")] == [[1], [], []]
+    (site.path / "down").unlink()
+    site.start().await_records(2, "after")
+    assert site.numbers("before") == site.numbers("dead") == site.numbers("after") == [1, 2]
+
+
+@pytest.mark.parametrize("mended", ["a", "b", "ba", "cab", "ac"])
+def test_changing_a_multi_in_the_middle_of_a_batch_neither_loses_nor_repeats(site, mended):
+    def configure(names):
+        outputs = [files(name, type="fussy", down_while=f"{name}-down") for name in names]
+        return site.configure(route(out={"type": "multi", "outputs": outputs} if names[1:] else outputs[0]))
+
+    (site.path / "b-down").touch()
+    configure("ab").start().send("a", numbered([1]) + b"\x01")
+    site.stop()
+    assert (site.numbers("a"), site.numbers("b")) == ([1], [])
+    (site.path / "b-down").unlink()
+    configure(mended).start().stop()
+    assert [site.numbers(name) for name in mended] == [[1]] * len(mended)
+    assert len(site.rejects()) == 1
+
+
+def test_columns_apply_to_json_lines_too(site):
+    site.configure(route(columns=[{"name": "n", "type": "long"}, {"name": "absent", "type": "string"}]))
+    site.start().send("a", numbered(["1", "oops"], undeclared=1))
+    site.stop()
+    assert site.records() == [{"n": 1, "absent": None}]
+    assert [reject["record"] for reject in site.rejects()] == [{"n": "oops", "undeclared": 1}]
