@@ -18,15 +18,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     change = parser.add_mutually_exclusive_group()
     change.add_argument("--rename", nargs=2, metavar=("OLD", "NEW"), help="give a backlog to another route")
     change.add_argument("--drop", metavar="NAME", help="delete a route's undelivered records for good")
+    change.add_argument("--redo", metavar="NAME", help="undo a route's commit that can never finish")
 
 
 def run(arguments: argparse.Namespace, config: ReceiverConfig) -> int:
-    if not (arguments.rename or arguments.drop):
+    if not (arguments.rename or arguments.drop or arguments.redo):
         _list(config)
         return 0
     with data_dir.lock(config.data_dir):
         if arguments.rename:
             _rename(config, *arguments.rename)
+        elif arguments.redo:
+            _redo(config, arguments.redo)
         else:
             _drop(config, arguments.drop)
     return 0
@@ -66,6 +69,15 @@ def _rename(config: ReceiverConfig, old: str, new: str) -> None:
         displaced.remove()
     cursor.update(name=new)
     say(f"The backlog of '{old}' now belongs to '{new}'.")
+
+
+def _redo(config: ReceiverConfig, name: str) -> None:
+    commit = Commit.load(_find(_cursors(config), name).commit_path)
+    if commit is None or not commit.decided or not commit.uncommitted:
+        raise ConfigError(f"the route '{name}' has no unfinished commit")
+    commit.record.phase = "aborting"
+    commit.save()
+    say(f"The next start undoes that commit, and gives '{commit.uncommitted[0]}' its records again.")
 
 
 def _drop(config: ReceiverConfig, name: str) -> None:

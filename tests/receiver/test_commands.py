@@ -1,6 +1,7 @@
 """The verbs, and what stops a start."""
 
 import json
+import shutil
 
 import pytest
 
@@ -112,6 +113,19 @@ def test_rule_11_routes_own_cursors_by_name(backlog, verb):
 
     backlog.configure(route("new")).start().stop()  # with no backlog, a route may simply go
     assert [line.split()[:2] for line in verb("backlog")[1].splitlines()[1:]] == [["new", "0"]]
+
+
+def test_a_commit_that_can_never_finish_is_redone(site, verb):
+    site.spawn(kill_at="decided").send("a", numbered([1, 2]))
+    site.process.wait(60)
+    shutil.rmtree(next(site.path.glob("out/main/.forwarder-*")))
+    site.start().stop()
+    assert "is missing" in site.logged("a route failed")[0]["error"]
+    assert verb("backlog", "--redo", "main")[0] == 0
+    site.start().stop()
+    assert site.numbers() == [1, 2]
+    code, said = verb("backlog", "--redo", "main")
+    assert code == 2 and "no unfinished commit" in said
 
 
 def test_a_dropped_backlog_is_gone(backlog, verb):
