@@ -9,7 +9,7 @@ import hashlib
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import chain
@@ -100,7 +100,7 @@ class BatchDelivery:
         started = datetime.fromtimestamp(self._batch.started_at, UTC)
         return f"{started:%Y%m%dT%H%M%S%f}-{hashlib.sha256(step.encode()).hexdigest()[:20]}.jsonl"
 
-    def _pages(self, name: str) -> Iterator[Page]:
+    def _pages(self, name: str) -> Generator[Page]:
         """The rows of the destination's next step."""
         if self._batch.narrowing != name:
             yield from self._reader.pages(name)
@@ -139,6 +139,8 @@ class BatchDelivery:
                 if not commit.unsettled:
                     commit.remove()
             raise
+        finally:
+            pages.close()
         self._settle(commit)
         if refusal is not None:
             self._narrow(name, refusal)

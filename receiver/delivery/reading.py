@@ -1,6 +1,7 @@
 """A batch's frames as pages. Every reading of one batch gives the same pages."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from receiver.journal.frames import Frame, Label
 from receiver.journal.segments import OwnedSegments
 from receiver.spool import evict
 
+_LARGE_BATCH = 4 * SLICE_SIZE
 _SMALL_FRAME = 256 << 10
 _MOST_JOINED_FRAMES = 8192
 _JOINED_SPAN_NS = 10**9
@@ -45,10 +47,14 @@ class BatchReader:
         self._batch = batch
         self._index = 0
 
-    def pages(self, destination: str) -> Iterator[Page]:
-        for part in self.parts():
-            if part.page.num_rows and part.destination in (None, destination):
-                yield part.page
+    def pages(self, destination: str) -> Generator[Page]:
+        """Finish or close one reading before the next begins."""
+        pages = (
+            part.page
+            for part in self.parts()
+            if part.page.num_rows and part.destination in (None, destination)
+        )
+        yield from _read_ahead(pages) if self._batch.end - self._batch.start > _LARGE_BATCH else pages
 
     def parts(self) -> Iterator[Part]:
         timeout = self._batch.join_timeout
@@ -104,3 +110,12 @@ class BatchReader:
             if len(entries) > SLICE_SIZE:
                 evict(entries)
             yield Part(page, label.destination, [Unreadable(label, first.arrived_ns, bad)] if bad else [])
+
+
+def _read_ahead(pages: Iterator[Page]) -> Iterator[Page]:
+    """Another core makes each page while the route works on the one before."""
+    with ThreadPoolExecutor(1, "reading") as pool:
+        coming = pool.submit(next, pages, None)
+        while (page := coming.result()) is not None:
+            coming = pool.submit(next, pages, None)
+            yield page

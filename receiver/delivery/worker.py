@@ -21,6 +21,8 @@ _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.2, 30
 # How often a busy journal is looked at: with events gathered, and with none.
 _LOOK_SECONDS, _IDLE_LOOK_SECONDS = 0.01, 0.05
 _IDLE_SECONDS = 1
+# A burst fills a batch within the first, and has ended after a silence of the second.
+_BURST_SECONDS, _LULL_SECONDS = 1, 0.05
 _UNROUTED_FLUSH_SECONDS = 1
 
 
@@ -59,6 +61,7 @@ class Worker:
         self._batch_size = 0
         """Of this route's own frames in its batch."""
         self._behind = True
+        self._in_burst = False
         self._started_at = time.time()
 
     @property
@@ -157,12 +160,16 @@ class Worker:
             draining, now = self._draining.is_set(), time.time()
             if self._gather(gathering):
                 self._behind = not waited
+                self._in_burst = gathering.newest_ns - (self._oldest_ns or 0) < _BURST_SECONDS * 1e9
                 return self._batch(gathering, now, gathering.newest_ns / 1e9)
             crowding = self._journal.is_full or gathering.end - gathering.start >= self._journal.max_size / 2
             due = gathering.since + self._flush_interval
             left = min(due - time.monotonic(), self._lines_due() - now)
+            if self._in_burst and gathering.size:
+                left = min(left, gathering.newest_ns / 1e9 + _LULL_SECONDS - now)
             behind, self._behind = self._behind, False
             if left <= 0 or (gathering.size and (draining or behind or crowding)):
+                self._in_burst &= left > 0
                 return self._batch(gathering, now, now)
             if draining:
                 return None

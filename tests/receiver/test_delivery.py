@@ -2,12 +2,13 @@
 
 import sqlite3
 import threading
+import time
 from contextlib import closing
 
 import msgpack
 import pytest
 
-from receiver.delivery import partial_lines
+from receiver.delivery import partial_lines, reading, worker
 from receiver.routes import Route
 from tests.receiver.harness import TIME, Site, event_time, files, numbered, route, until
 
@@ -145,6 +146,31 @@ def test_events_wait_for_flush_interval_but_a_backlog_does_not(site):
     site.stop()
     (site.path / "down").unlink()
     site.start().await_records(3)
+
+
+def test_the_end_of_a_burst_does_not_wait_for_flush_interval(site, monkeypatch):
+    monkeypatch.setattr(worker, "BATCH_SIZE", 1000)
+    site.configure(route(flush_interval=3600)).start()
+    until(lambda: not site.daemon.broker.router.workers["main"]._behind)
+    site.send("a", numbered(range(200)))
+    site.await_records(200)
+    site.send("a", numbered([200]))
+    site.await_records(201)
+    site.send("a", numbered([201]))
+    time.sleep(0.3)
+    assert len(site.records()) == 201
+
+
+def test_reading_ahead_loses_nothing_when_a_page_is_refused(site, monkeypatch):
+    monkeypatch.setattr(reading, "_LARGE_BATCH", 0)
+    monkeypatch.setattr(reading, "_SMALL_FRAME", 0)
+    site.configure(route(flush_interval=3600, out=files(type="fussy", refuses_at="write"))).start()
+    for n in range(8):
+        site.send("a", numbered([n], text="poison" if n == 2 else ""))
+    site.stop()
+    assert site.numbers() == [0, 1, 3, 4, 5, 6, 7]
+    assert [reject["record"]["n"] for reject in site.rejects()] == [2]
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("reading")]
 
 
 def test_routes_can_be_replaced_while_it_runs(site):
