@@ -117,11 +117,12 @@ class _StagedFile:
 
     def write(self, page: Page) -> None:
         self._writer.write(page)
-        # Start the disk early, so that the sync at the end has little left to wait for.
+        # Start the disk early, so that the sync at the end has little left to wait for. What has reached
+        # the disk leaves the cache, whose pages then serve the next rows.
         if (size := self.file.tell()) - self._written_back >= _WRITE_BACK_STEP and hasattr(
             os, "posix_fadvise"
         ):
-            os.posix_fadvise(self.file.fileno(), self._written_back, 0, os.POSIX_FADV_DONTNEED)
+            os.posix_fadvise(self.file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             self._written_back = size
 
     def finish(self) -> list[str | int]:
