@@ -30,7 +30,7 @@ class PageWriter(Writer):
         self._largest = 0
         self._daemon: str | None = None
         self._asked: set[Server] = set()
-        self._server, self._connection = self._servers.on_any(self._open, self._patience)
+        self._server, self._connection = self._servers.on_any(self._open, Patience(task.stop))
 
     def write(self, page: Page) -> None:
         options = self._servers.options
@@ -82,7 +82,7 @@ class PageWriter(Writer):
             self._connection.send(*message)
             self._take_acks(window)
         except Unreachable as error:
-            self._recover(error, window)
+            self._recover(error)
 
     def _take_acks(self, window: int) -> None:
         while self._unacked:
@@ -96,7 +96,8 @@ class PageWriter(Writer):
                 if chunk == ack["ack"]:
                     break
 
-    def _recover(self, error: Unreachable, window: int) -> None:
+    def _recover(self, error: Unreachable) -> None:
+        """It waits for every ack, so that a failure after a long pause in the input starts a new count."""
         while True:
             self._connection.close()
             self._wait_or_give_up(error)
@@ -104,7 +105,7 @@ class PageWriter(Writer):
                 _, self._connection = self._open(self._server)
                 for message in self._unacked.values():
                     self._connection.send(*message)
-                return self._take_acks(window)
+                return self._take_acks(0)
             except Unreachable as again:
                 error = again
 
