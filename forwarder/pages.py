@@ -1,5 +1,6 @@
 """Pages: Arrow record batches, and how Embulk's column types map onto them."""
 
+from collections import Counter
 from typing import Literal, TypeAlias
 
 import pyarrow as pa
@@ -59,6 +60,13 @@ def type_name(field: pa.Field) -> str:
     if pa.types.is_timestamp(field.type):
         return "timestamp"
     return next((name for name, type in ARROW_TYPES.items() if type == field.type), str(field.type))
+
+
+def require_distinct_names(schema: pa.Schema, holder: str) -> None:
+    """For a format whose readers find a value by its name, and so would see only one of two."""
+    for name, count in Counter(schema.names).items():
+        if count > 1:
+            raise ConfigError(f"{holder} cannot hold two columns named '{name}'; rename or remove one")
 
 
 def column_index(schema: pa.Schema, name: str, *option: str | int) -> int:

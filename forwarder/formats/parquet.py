@@ -17,7 +17,7 @@ from forwarder.contract import Formatter, FormatWriter, Task
 from forwarder.errors import ConfigError, DataError
 from forwarder.formats.parser import OpenPart, Parser, Part
 from forwarder.formats.text import parse_text
-from forwarder.pages import TIMESTAMP, Page, column, is_json
+from forwarder.pages import TIMESTAMP, Page, column, is_json, require_distinct_names
 
 _PAGE_BYTES = 4 << 20
 _MAX_PAGE_ROWS = 1 << 16
@@ -143,9 +143,7 @@ class ParquetFormatter(Formatter):
     options: ParquetOptions
 
     def check(self, schema: pa.Schema) -> None:
-        for name in schema.names:
-            if schema.names.count(name) > 1:
-                raise ConfigError(f"Parquet cannot hold two columns named '{name}'; rename or remove one")
+        require_distinct_names(schema, "Parquet")
         try:
             self.open(io.BytesIO(), schema).finish()
         except pa.ArrowException as error:

@@ -17,7 +17,7 @@ from forwarder.client.servers import FAILOVER_SECONDS, Patience, Server, Servers
 from forwarder.contract import Json, Task, Transaction, Writer
 from forwarder.engine.relay import Relay, Share
 from forwarder.errors import ConfigError, ForwarderError
-from forwarder.pages import column_index, is_records, type_name
+from forwarder.pages import column_index, is_records, require_distinct_names, type_name
 
 
 @dataclass
@@ -65,6 +65,8 @@ class ForwardOutput(Relay):
                 "give each kind an output of its own",
                 "servers",
             )
+        if plain:
+            require_distinct_names(txn.schema, "an event")
         self._plain = bool(plain)
         self.exactly_once = all(answer and answer["exactly_once"] for answer in answers.values())
 

@@ -65,7 +65,7 @@ def test_the_kernel_writes_as_polars_does(compiled, monkeypatch):
         TIMESTAMP: lambda: chance.getrandbits(50),
     }
     columns = [pa.array([None, *(make() for _ in range(500))], type) for type, make in makers.items()]
-    table = pa.table(columns, names=['"é\n', "a", "a", "b", "c", ""])
+    table = pa.table(columns, names=['"é\n', "a", "A", "b", "c", ""])
     assert all(map(formatter._is_simple, table.schema, columns))
     monkeypatch.setattr(formatter, "IS_NATIVE", True)
     natively = format_table(table, {"type": "jsonl"})

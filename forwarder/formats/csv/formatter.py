@@ -103,6 +103,8 @@ class CsvFormatter(Formatter):
 
     def _lines(self, page: Page) -> Buffer:
         options = self.options
+        if not page.num_columns:
+            raise DataError("the rows have no columns left, and CSV cannot hold such a row")
         if page.num_columns == 1:
             self._refuse_blank_lines(page.schema.names[0], page.column(0))
         columns = list(zip(page.schema.names, page.columns, strict=True))
@@ -205,7 +207,7 @@ class _CsvWriter(FormatWriter):
         self._encoder = None if codec == "utf-8" else codecs.getincrementalencoder(codec)()
 
     def write(self, page: Page) -> None:
-        if not page.num_rows or not page.num_columns:
+        if not page.num_rows:
             return
         lines = self._lines(page)
         if self._encoder:

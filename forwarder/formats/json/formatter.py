@@ -11,7 +11,7 @@ from forwarder.contract import Formatter, FormatWriter
 from forwarder.errors import ConfigError
 from forwarder.formats.text import are_middling
 from forwarder.formats.timestamps import TimestampFormatter
-from forwarder.pages import RECORD, Page, column_index, is_json, is_records
+from forwarder.pages import RECORD, Page, column_index, is_json, is_records, require_distinct_names
 from forwarder.records import from_rows, to_json_lines
 from protocol.native import IS_NATIVE, Buffer
 
@@ -48,6 +48,7 @@ class JsonLinesFormatter(Formatter):
             if self.options.column_options:
                 raise ConfigError("column_options needs the route to declare `columns`", "column_options")
             return
+        require_distinct_names(schema, "a JSON object")
         for name in self.options.column_options:
             column_index(schema, name, "column_options", name)
         for field in schema:
