@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -40,14 +41,19 @@ class Request:
     read: Callable[[Path], Section] = read_config
     """Reads the job file. A workflow's also fills in its variables."""
 
+    def load_config(self) -> JobConfig:
+        return JobConfig(self.config_path, self.diff_path, self.read)
+
 
 class Job:
     def __init__(self, request: Request, hold_signals: Callable[[], None] = lambda: None) -> None:
         """`hold_signals` is called once the run's end has begun, which must not be interrupted."""
         self._request = request
         self._hold_signals = hold_signals
-        self.config = JobConfig(request.config_path, request.diff_path, request.read)
+        self.config = request.load_config()
         self.state = JobState(self.config)
+        if self.config.read_diff() != self.config.previous_diff:  # Another run ended before we had the lock.
+            self.config = request.load_config()
         self.progress = Progress()
         self.decided = False
         self._ended: Run | None = None
@@ -59,7 +65,7 @@ class Job:
             if earlier.commit.decided:
                 if (result := self._finish_earlier(earlier)) is not None:
                     return result
-            elif earlier.commit.record.id == resumed and "resume_path" in earlier.note:
+            elif earlier.commit.record.id == resumed and earlier.can_resume(self._request.run_id):
                 try:
                     return self._load(earlier)
                 except _PastResuming as error:
@@ -129,7 +135,7 @@ class Job:
         if result.status == "unfinished":
             return result
         self.decided = False
-        self.config = JobConfig(self._request.config_path, self._request.diff_path, self._request.read)
+        self.config = self._request.load_config()
         verdict = self._after_earlier(earlier, result)
         if verdict is None:
             earlier.forget()  # Or it would one day save its diff over that of the load that follows.
@@ -216,11 +222,7 @@ class Job:
     def _start(self, plan: Plan, pipeline: Pipeline) -> tuple[Run, list[list[int]]]:
         request = self._request
         if request.diff_path is not None:
-            try:
-                make_directories(request.diff_path.absolute().parent)
-                request.diff_path.open("a").close()
-            except OSError as error:
-                raise ConfigError(f"cannot save the diff: {describe(error)}") from None
+            _check_diff_can_be_saved(request.diff_path)
         tasks = _group(plan, pipeline, whole_files=self.config.exec.min_output_tasks == 1)
         note: Json = {
             "run_id": request.run_id,
@@ -246,8 +248,6 @@ class Job:
             changed = "the input"
         elif self._chain_digest(run.commit.record.id) != run.note["chain"] or not run.commit.attach(pipeline):
             changed = "the job's config"
-        elif self._request.run_id != run.note["run_id"]:
-            changed = "--run-id"
         if changed:
             raise ForwarderError(
                 f"cannot resume: {changed} has changed since the run began; "
@@ -310,6 +310,17 @@ class Job:
         else:
             run.note["source_in_doubt"] = False
             run.commit.save()
+
+
+def _check_diff_can_be_saved(path: Path) -> None:
+    """Once the run has decided, it is too late to find out."""
+    try:
+        make_directories(path.absolute().parent)
+        path.open("a").close()
+    except OSError as error:
+        raise ConfigError(f"cannot save the diff: {describe(error)}") from None
+    if not os.access(folder := path.resolve().parent, os.W_OK):
+        raise ConfigError(f"cannot save the diff: it is replaced by a rename, and {folder} is not writable")
 
 
 def _group(plan: Plan, pipeline: Pipeline, whole_files: bool) -> list[list[int]]:

@@ -74,13 +74,25 @@ class JobConfig:
     ) -> None:
         self.path = Path(path)
         self.diff_path = None if diff_path is None else Path(diff_path)
-        has_diff = self.diff_path is not None and self.diff_path.exists()
-        self.previous_diff = read_config(str(diff_path)) if has_diff else {}
-        self.section = overlay(read(self.path), self.previous_diff)
+        self.previous_diff = self.read_diff()
+        own = read(self.path)
+        if _names_an_input(self.previous_diff) and not _names_an_input(own):
+            raise ConfigError(
+                f"{diff_path} is a job, which a saved diff would replace; -c takes the diff's file"
+            )
+        self.section = overlay(own, self.previous_diff)
         self.options = parse_options(JobOptions, self.section)
         self.exec = self.options.exec or ExecOptions()
         if self.exec.type == "dask" and not importlib.util.find_spec("distributed"):
             raise missing_extra("exec type dask", "dask", ModuleNotFoundError(name="distributed"))
+
+    def read_diff(self) -> Section:
+        if self.diff_path is None or not self.diff_path.exists():
+            return Section()
+        diff = read_config(self.diff_path)
+        for key in [key for key, value in diff.items() if value is None]:
+            del diff[key]  # `in:` is what deleting its `last_path` line leaves.
+        return diff
 
     @property
     def threads(self) -> int:
@@ -109,3 +121,7 @@ class JobConfig:
                     location=locate(destination.section),
                 )
         return pipeline
+
+
+def _names_an_input(section: Section) -> bool:
+    return isinstance(section.get("in"), dict) and "type" in section["in"]

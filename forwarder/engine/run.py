@@ -56,6 +56,10 @@ class Run:
     def rejects_path(self) -> Path:
         return self._state.rejects / f"{self.commit.record.id}.jsonl"
 
+    def can_resume(self, run_id: str | None) -> bool:
+        """Another `--run-id` is another load, and always gets to run."""
+        return "resume_path" in self.note and self.note["run_id"] == run_id
+
     def save_task(self, result: TaskResult) -> None:
         make_directories(self.folder)
         write_state(self.folder / f"task.{result['outcome']['task']}.json", *_TASK, dict(result))

@@ -10,7 +10,7 @@ from pathlib import Path
 from forwarder.contract import Json
 from forwarder.durable import lock_file, make_directories, read_state, write_state
 from forwarder.engine.job_config import JobConfig
-from forwarder.errors import ForwarderError
+from forwarder.errors import ForwarderError, describe
 
 _RECEIPT = ("receipt", 1)
 
@@ -29,11 +29,16 @@ class JobState:
         self.name = config.exec.name or config.path.name.partition(".")[0]
         label = re.sub(r"[^\w-]", "_", self.name, flags=re.ASCII)[:40]
         label += "-" + _digest(config.exec.name or "\n".join(paths))
-        root = Path(config.exec.state_dir).absolute()
-        self._folder = root / "jobs" / label
-        self.rejects = root / "rejects" / label
-        make_directories(self._folder, 0o700)
-        self._lock = lock_file(self._folder / "lock")
+        self.root = Path(config.exec.state_dir).absolute()
+        self._folder = self.root / "jobs" / label
+        self.rejects = self.root / "rejects" / label
+        try:
+            make_directories(self._folder, 0o700)
+            self._lock = lock_file(self._folder / "lock")
+        except OSError as error:
+            raise ForwarderError(
+                f"cannot keep the job's state: {describe(error)}; `exec.state_dir` chooses its folder"
+            ) from None
         if self._lock is None:
             raise ForwarderError(f"the job '{self.name}' is already running; wait for it to end")
 

@@ -8,6 +8,8 @@ import pytest
 
 from forwarder.engine.commit import Commit
 from forwarder.engine.job import Job, Request
+from forwarder.engine.state import JobState
+from forwarder.errors import ForwarderError
 from forwarder.outputs.file import FileOutput
 from tests.support.jobs import csv_source, files, ids, job, leftovers
 
@@ -81,3 +83,30 @@ def test_an_increment_that_was_just_finished_is_not_overwritten_by_the_next(tmp_
         assert ids(tmp_path / "out") == expected
         again.forget()
         again.state._lock.close()
+
+
+def test_a_diff_saved_just_before_the_lock_is_taken_is_not_missed(tmp_path, monkeypatch):
+    request = Request(Path("job.yml"), Path("diff.yml"))
+
+    def lock_after_another_run(config):
+        (tmp_path / "diff.yml").write_text("in: {last_path: in/a.csv}")
+        return JobState(config)
+
+    monkeypatch.setattr("forwarder.engine.job.JobState", lock_after_another_run)
+    assert Job(request).run().shares[0].read == 0
+
+
+def test_a_new_run_id_loads_afresh_whatever_the_last_one_left_to_resume(tmp_path, monkeypatch):
+    request = Request(Path("job.yml"), resume_path=Path("resume.json"), run_id="monday")
+    failed = Job(request)
+    with monkeypatch.context() as trouble, pytest.raises(ForwarderError, match="No space left"):
+        trouble.setattr(FileOutput, "open", no_room)
+        failed.run()
+    failed.state._lock.close()
+    assert (tmp_path / "resume.json").exists()
+    csv_source(tmp_path, b=[2])
+
+    next_day = Job(replace(request, run_id="tuesday"))
+    assert next_day.run().status == "committed"
+    next_day.forget()
+    assert ids(tmp_path / "out") == [1, 2] and leftovers(tmp_path) == []
