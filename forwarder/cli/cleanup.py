@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
     job = Job(Request(arguments.config, arguments.config_diff))
     if not job.state.record_paths() and not arguments.abandon:
         hint = "" if arguments.config_diff else " If it runs with -c, give the same -c here."
-        report.say(f"The job has nothing to clean up.{hint}")
+        report.say(f"The job has nothing to clean up in {job.state.root}.{hint}")
         return 0
     result = job.cleanup(arguments.abandon)
     if result.transaction:

@@ -27,7 +27,10 @@ _EMBULK_PATHS = [["-L", "--load"], ["-I", "--load-path"], ["-C", "--classpath"],
 
 def main() -> NoReturn:
     startup.tune_process()
-    code = run(sys.argv[1:])
+    try:
+        code = run(sys.argv[1:])
+    except KeyboardInterrupt:  # During the imports, before anything was done.
+        code = 1
     startup.leave(code)
 
 

@@ -1,6 +1,7 @@
 """`forwarder run`."""
 
 import argparse
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -38,9 +39,7 @@ def run(arguments: argparse.Namespace, read: Callable[[Path], Section] = read_co
     started = time.monotonic()
     if arguments.run_id == "":
         raise ConfigError("--run-id is empty")
-    for path in filter(None, [arguments.report, arguments.output, arguments.resume_state]):
-        if path.is_dir() or not path.absolute().parent.is_dir():
-            raise ConfigError(f"cannot write {path}: it is a folder, or its folder does not exist")
+    _check_paths(arguments)
     signals = Signals()
     job = None
     try:
@@ -71,6 +70,20 @@ def run(arguments: argparse.Namespace, read: Callable[[Path], Section] = read_co
     if job and result.status != "failed":
         job.forget()
     return code
+
+
+def _check_paths(arguments: argparse.Namespace) -> None:
+    for path in filter(None, [arguments.report, arguments.output, arguments.resume_state]):
+        if path.is_dir() or not path.absolute().parent.is_dir():
+            raise ConfigError(f"cannot write {path}: it is a folder, or its folder does not exist")
+    replaced = {"-c": arguments.config_diff, "-r": arguments.resume_state}
+    for flag, path in replaced.items():
+        if path and path.exists() and not path.is_file():
+            raise ConfigError(f"{flag} needs an ordinary file, which the run replaces; {path} is not one")
+    uses: dict[str, str] = {}
+    for use, path in {"the job": arguments.config, **replaced, "--report": arguments.report}.items():
+        if path and (first := uses.setdefault(os.path.realpath(path), use)) != use:
+            raise ConfigError(f"{first} and {use} are both {path}; give {use} a file of its own")
 
 
 def _has_room_for_a_bar(job: Job) -> bool:

@@ -25,6 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, config: ReceiverConfig) -> int:
+    if not config.data_dir.is_dir():
+        raise ConfigError(
+            f"there is no data_dir at {config.data_dir.absolute()}; run this where the daemon runs"
+        )
     setting = host.daemon_setting(config.data_dir, "", lambda: config.routes)
     transactions = Store(setting, float("inf")).describe()
     if arguments.commit or arguments.abort:
