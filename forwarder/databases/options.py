@@ -19,6 +19,8 @@ def _known_zone(name: str) -> str:
     return name
 
 
+SocketTimeout = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+"""Seconds. As in JDBC, 0 sets no limit."""
 Zone = Annotated[str, AfterValidator(_known_zone)]
 Mode = Literal["insert", "insert_direct", "truncate_insert", "replace", "merge", "merge_direct"]
 Isolation = Literal["read_uncommitted", "read_committed", "repeatable_read", "serializable"]

@@ -185,6 +185,11 @@ def test_before_select_may_set_the_isolation_level(postgresql):
     assert read(config) == {"level": ["serializable"]}
 
 
+@pytest.mark.parametrize("database", ["postgresql", "mysql"], indirect=True)
+def test_a_socket_timeout_of_zero_sets_no_limit(people):
+    assert len(read(people.config(table="t", socket_timeout=0))["id"]) == 3
+
+
 def test_column_options(database):
     database.sql(
         "CREATE TABLE t (a DECIMAL(5,2), b DECIMAL(5,2), c DATE, "

@@ -97,10 +97,10 @@ class MySQL(Connection):
             connect_timeout=options.connect_timeout,
             # At first, this bounds the wait for a greeting from a port that accepts and stays silent.
             read_timeout=options.connect_timeout,
-            write_timeout=options.socket_timeout,
+            write_timeout=options.socket_timeout or None,
             **self._tls(),
         )
-        self.driver._read_timeout = options.socket_timeout
+        self.driver._read_timeout = options.socket_timeout or None
         # Strict, so that a bad value is refused rather than changed. A slow output may pause a read for long.
         modes, packet = self.execute("SELECT @@sql_mode, @@max_allowed_packet")[0]
         self._largest_statement = int(packet) - 1024

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from forwarder.config.options import LocalPath, Seconds
-from forwarder.databases.options import InputOptions, OutputOptions, Properties, ServerOptions
+from forwarder.config.options import LocalPath
+from forwarder.databases.options import InputOptions, OutputOptions, Properties, ServerOptions, SocketTimeout
 
 
 class MySQLProperties(Properties):
@@ -36,11 +36,9 @@ class _MySQLOptions(ServerOptions):
 class MySQLInputOptions(InputOptions, _MySQLOptions):
     ignored = InputOptions.ignored | {"use_legacy_datetime_code"}
 
-    socket_timeout: Seconds = Field(1800, description="Seconds of silence until the server is given up.")
+    socket_timeout: SocketTimeout = Field(1800, description="Seconds of silence to bear; 0 for no limit.")
 
 
 class MySQLOutputOptions(OutputOptions, _MySQLOptions):
-    socket_timeout: Seconds | None = Field(
-        None, description="Seconds of silence until the server is given up."
-    )
+    socket_timeout: SocketTimeout = Field(0, description="Seconds of silence to bear; 0 for no limit.")
     temp_database: str | None = Field(None, description="The database for staging tables; else the table's.")

@@ -89,7 +89,7 @@ class Oracle(Connection):
         except OSError as error:  # Such as a host name that does not resolve.
             raise oracledb.OperationalError(str(error)) from None
         self.driver.autocommit = True
-        self.driver.call_timeout = int((options.socket_timeout or 0) * 1000)
+        self.driver.call_timeout = int(options.socket_timeout * 1000)
         self.driver.outputtypehandler = _fetch_whole_lobs
         self.execute("ALTER SESSION SET TIME_ZONE = '+00:00'")
         self.execute(

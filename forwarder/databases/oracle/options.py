@@ -2,8 +2,8 @@
 
 from pydantic import Field, model_validator
 
-from forwarder.config.options import Address, LocalPath, Seconds
-from forwarder.databases.options import InputOptions, LoginOptions, OutputOptions
+from forwarder.config.options import Address, LocalPath
+from forwarder.databases.options import InputOptions, LoginOptions, OutputOptions, SocketTimeout
 
 URL_START = "jdbc:oracle:thin:@"
 
@@ -19,7 +19,7 @@ class _OracleOptions(LoginOptions):
     )
     tns_admin_path: LocalPath | None = Field(None, description="The folder that holds tnsnames.ora.")
     schema_name: str | None = Field(None, alias="schema", description="The table's schema; else the user's.")
-    socket_timeout: Seconds | None = Field(None, description="The most seconds that one call may take.")
+    socket_timeout: SocketTimeout = Field(0, description="The most seconds for one call; 0 for no limit.")
 
     @model_validator(mode="after")
     def _has_address(self) -> "_OracleOptions":

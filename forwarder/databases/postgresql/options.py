@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from forwarder.config.options import LocalPath, Seconds, Secret
-from forwarder.databases.options import InputOptions, OutputOptions, Properties, ServerOptions
+from forwarder.config.options import LocalPath, Secret
+from forwarder.databases.options import InputOptions, OutputOptions, Properties, ServerOptions, SocketTimeout
 
 
 class PostgreSQLProperties(Properties):
@@ -25,7 +25,9 @@ class _PostgreSQLOptions(ServerOptions):
     port: int = Field(5432, gt=0, lt=65536, description="The server's port.")
     schema_name: str = Field("public", alias="schema", description="The table's schema.")
     ssl: bool = Field(False, description="Require TLS. Otherwise it is used if the server offers it.")
-    socket_timeout: Seconds = Field(1800, description="Seconds until a server that vanished is given up.")
+    socket_timeout: SocketTimeout = Field(
+        1800, description="Seconds until a server that vanished is given up."
+    )
     options: PostgreSQLProperties | None = Field(None, description="JDBC connection properties.")
 
 
