@@ -8,15 +8,15 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from bench.chaos import agents, disks, memory, partition
+from bench.chaos import Result, agents, disks, memory, partition
 from bench.chaos.launcher import Launcher
-from bench.chaos.rounds import Round
+from bench.chaos.rounds import Round, Verdict
 
 
-def jobs(arguments, folder):
+def jobs(arguments: argparse.Namespace, folder: Path) -> Result:
     disk_kind = disks.SmallDisk if arguments.mounts else disks.SizeLimit
     seeds = range(arguments.seed, arguments.seed + arguments.rounds)
-    totals, struck = Counter(), Counter()
+    totals, struck = Counter[str](), Counter[str]()
     with Launcher(folder, arguments.repeat_check) as launcher, ThreadPoolExecutor(arguments.at_once) as pool:
         for verdict in pool.map(lambda seed: Round(seed, launcher, folder, disk_kind).play(), seeds):
             totals.update(verdict.counts)
@@ -36,7 +36,7 @@ def jobs(arguments, folder):
     return figures, not totals["rounds failed"]
 
 
-def tell(verdict, logs):
+def tell(verdict: Verdict, logs: Path) -> None:
     line = f"seed {verdict.seed} ({verdict.shape}): {verdict.struck.total()} faults"
     if verdict.failed:
         logs.mkdir(parents=True, exist_ok=True)
@@ -46,7 +46,7 @@ def tell(verdict, logs):
     print(line, file=sys.stderr)
 
 
-def main():
+def main() -> int:
     trials = {"jobs": jobs, "agents": agents.trial, "memory": memory.trial, "partition": partition.trial}
     parser = argparse.ArgumentParser(prog="python -m bench.chaos", description=__doc__)
     parser.add_argument("trial", nargs="?", choices=trials, default="jobs")

@@ -1,5 +1,6 @@
 """Agents that resend under Fluentd's kind of id, while their daemon is killed again and again."""
 
+import argparse
 import base64
 import itertools
 import os
@@ -9,11 +10,13 @@ import socket
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import msgpack
 
-from bench.chaos import destinations
-from bench.chaos.launcher import Launcher
+from bench.chaos import Result, destinations
+from bench.chaos.launcher import Forked, Launcher
 from bench.chaos.stage import Stage, Stuck
 from tests.support import jobs
 from tests.support.processes import write_config
@@ -26,26 +29,26 @@ _POINTS += ["release", "batch.committed", "batch.recorded"]
 _OUTPUTS = {"files": jobs.files, "table": destinations.table}
 
 
-def chunk_id():
+def chunk_id() -> str:
     return base64.b64encode(os.urandom(16)).decode()
 
 
-def message(entries, chunk):
+def message(entries: bytes, chunk: str) -> bytes:
     return msgpack.packb(["test.events", entries, {"chunk": chunk}])
 
 
 class Agent(threading.Thread):
     """Sends one chunk at a time, again and again until it is acknowledged."""
 
-    def __init__(self, port, firsts, stop):
+    def __init__(self, port: Callable[[], int], firsts: Iterator[int], stop: threading.Event) -> None:
         super().__init__(daemon=True)
-        self.acknowledged = []
+        self.acknowledged: list[int] = []
         self.resends = 0
         self.waiting = False
         self._port, self._firsts, self._done = port, firsts, stop
-        self._connection = None
+        self._connection: socket.socket | None = None
 
-    def run(self):
+    def run(self) -> None:
         while not self._done.wait(_PAUSE_SECONDS):
             ids = range(first := next(self._firsts), first + _RECORDS_A_CHUNK)
             now, chunk = int(time.time()), chunk_id()
@@ -56,7 +59,7 @@ class Agent(threading.Thread):
         if self._connection:
             self._connection.close()
 
-    def _deliver(self, data, ack):
+    def _deliver(self, data: bytes, ack: bytes) -> bool:
         try:
             self._connection = self._connection or socket.create_connection(("127.0.0.1", self._port()))
             self._connection.sendall(data)
@@ -75,17 +78,17 @@ class Agent(threading.Thread):
 
 
 class Siege:
-    def __init__(self, launcher, folder, seed):
+    def __init__(self, launcher: Launcher, folder: Path, seed: int) -> None:
         self._rng = random.Random(seed)
         self._folder = folder / "daemon"
         self._stage = Stage(launcher, folder, self._step)
         self._stop = threading.Event()
         firsts = itertools.count(0, _RECORDS_A_CHUNK)
         self._agents = [Agent(lambda: self._stage.port("daemon"), firsts, self._stop) for _ in range(_AGENTS)]
-        self._fatal_point = None
-        self._counts = Counter()
+        self._fatal_point: str | None = None
+        self._counts: Counter[str] = Counter()
 
-    def run(self, kills):
+    def run(self, kills: int) -> Result:
         self._configure()
         for agent in self._agents:
             agent.start()
@@ -106,7 +109,7 @@ class Siege:
             )
         return figures | harm, not any(harm.values())
 
-    def _configure(self):
+    def _configure(self) -> None:
         columns = [{"name": "id", "type": "long"}, {"name": "name", "type": "string"}]
         routes = []
         for name, output in _OUTPUTS.items():
@@ -117,12 +120,12 @@ class Siege:
         config = {"listen": {"port": 0}, "journal": {"max_size": "16MiB"}, "routes": routes}
         write_config(self._folder / "receiver.yml", config)
 
-    def _start(self):
+    def _start(self) -> Forked:
         self._stage.start_daemon("daemon")
         self._stage.until(lambda: self._stage.ports, "the daemon to listen")
         return self._stage.daemons["daemon"]
 
-    def _live_and_die(self, at_a_step):
+    def _live_and_die(self, at_a_step: bool) -> None:
         daemon = self._start()
         if at_a_step:
             point = self._rng.choice([_POINTS[0], self._rng.choice(_POINTS)])
@@ -133,17 +136,17 @@ class Siege:
         if daemon.returncode != -signal.SIGKILL:
             raise Stuck("\n".join([f"the daemon exited with {daemon.returncode}", *self._stage.log[-10:]]))
 
-    def _step(self, name, pid, point):
+    def _step(self, name: str, pid: int, point: str) -> None:
         if point == self._fatal_point:
             self._fatal_point = None
             self._kill(pid, "at a step")
 
-    def _kill(self, pid, when):
+    def _kill(self, pid: int, when: str) -> None:
         self._counts[f"kills {when}"] += 1
         self._counts["kills while a chunk awaited its ack"] += any(agent.waiting for agent in self._agents)
         self._stage.signal("daemon", pid, signal.SIGKILL)
 
-    def _drain(self):
+    def _drain(self) -> None:
         self._stop.set()
         daemon = self._start()
         self._stage.until(lambda: not any(agent.is_alive() for agent in self._agents), "the last acks")
@@ -156,6 +159,6 @@ class Siege:
         raise Stuck("the daemon did not deliver its backlog")
 
 
-def trial(arguments, folder):
+def trial(arguments: argparse.Namespace, folder: Path) -> Result:
     with Launcher(folder, arguments.repeat_check) as launcher:
         return Siege(launcher, folder, arguments.seed).run(arguments.rounds)

@@ -5,11 +5,18 @@ the work however fast the machine is. It counts as having struck only if it met 
 process, an open connection, a reply, a write.
 """
 
+import random
 import re
 import signal
 from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
+from bench.chaos.disks import Disk
+from bench.chaos.launcher import Forked
+from bench.chaos.stage import Stage
+from bench.chaos.topologies import Layout
 from tests.support.proxy import Proxy
 
 _COMMIT_STEPS = ["begin", "write", "write", "finish", "prepare", "decide", "decided", "commit", "release"]
@@ -28,8 +35,8 @@ _REFUSED_WRITE = re.compile("No space left|disk is full|File too large|disk I/O 
 @dataclass
 class Fault:
     kind: str
-    target: str | None
-    """A process or a folder. None is the process that reaches the step."""
+    target: str
+    """A process or a folder. If empty, the process that reaches the step."""
     step: tuple[str, str, int]
     """`job` or `receiver`, a point, and which time in the round that it is reached."""
     delay: float
@@ -39,18 +46,18 @@ class Fault:
     """The bytes that a full disk still takes."""
 
 
-def draw(rng, layout):
+def draw(rng: random.Random, layout: Layout) -> list[Fault]:
     daemons = list(layout.routes)
     receivers = daemons + ["private"] * any("private" in names for names in layout.writers.values())
     kinds = {kind: ["job", rng.choice(receivers or ["job"])] for kind in _SIGNALS}
-    kinds |= {_KILL_AT_STEP: [None], _FULL_DISK: list(layout.writers)}
+    kinds |= {_KILL_AT_STEP: [""], _FULL_DISK: list(layout.writers)}
     kinds |= dict.fromkeys(_NETWORK if daemons else [], daemons)
     faults = []
     for kind in rng.choices([*kinds, "kill -9", _KILL_AT_STEP, _FULL_DISK], k=rng.randint(4, 8)):
         side = rng.choice(["job", "receiver"]) if receivers else "job"
         point, target = rng.choice(_STEPS[side]), rng.choice(kinds[kind])
         if kind in _NETWORK and rng.random() < 0.6:  # A page is taken and not yet acknowledged.
-            side, point, target = "receiver", "write", None
+            side, point, target = "receiver", "write", ""
         step = side, point, rng.randint(1, _LATEST.get(point, rng.choice([1, 1, 2])))
         at_once = kind == _KILL_AT_STEP or (kind != "kill -9" and rng.random() < 0.6)
         delay = 0 if at_once else rng.expovariate(100)
@@ -62,13 +69,13 @@ def draw(rng, layout):
 class Gate(Proxy):
     """A proxy that follows a daemon from port to port, and counts the replies that it mistreats."""
 
-    def __init__(self, port):
+    def __init__(self, port: Callable[[], int]) -> None:
         self._port = port
-        self.harm = Counter()
-        self.harmed = Counter()
+        self.harm: Counter[str] = Counter()
+        self.harmed: Counter[str] = Counter()
         super().__init__(None)
 
-    def _mistreats(self, kind):
+    def _mistreats(self, kind: str) -> bool:
         self.harmed[kind] += bool(self.harm[kind])
         return bool(self.harm[kind])
 
@@ -78,25 +85,33 @@ class Gate(Proxy):
     delay = property(lambda self: 0.7 * self._mistreats(_DELAY), lambda *_: None)
 
     @property
-    def busy(self):
+    def busy(self) -> bool:
         return bool(self._sockets)
 
 
 class Saboteur:
-    def __init__(self, faults, stage, gates, layout, disk_kind, in_flight):
+    def __init__(
+        self,
+        faults: Sequence[Fault],
+        stage: Stage,
+        gates: Mapping[str, Gate],
+        layout: Layout,
+        disk_kind: type[Disk],
+        in_flight: Callable[[], bool],
+    ) -> None:
         self.faults = list(faults)
-        self.struck = Counter()
+        self.struck: Counter[str] = Counter()
         self._stage = stage
         self._gates = gates
         self._in_flight = in_flight
-        self._reached = Counter()
+        self._reached: Counter[tuple[str, str]] = Counter()
         self._disks = {
-            folder: disk_kind(stage.folder / folder, lambda names=names: self._pids(names))
+            folder: disk_kind(stage.folder / folder, partial(self._pids, names))
             for folder, names in layout.writers.items()
             if any(fault.target == folder for fault in faults)
         }
 
-    def step(self, name, pid, point):
+    def step(self, name: str, pid: int, point: str) -> None:
         if point == "start":
             for disk in self._disks.values():
                 disk.admit()
@@ -111,14 +126,14 @@ class Saboteur:
             else:
                 self._strike(fault)
 
-    def close(self):
+    def close(self) -> None:
         for disk in self._disks.values():
             disk.close()
 
-    def _pids(self, names):
+    def _pids(self, names: Sequence[str]) -> list[int]:
         return [pid for name in names for pid in self._stage.pids(name)]
 
-    def _strike(self, fault):
+    def _strike(self, fault: Fault) -> None:
         if not self._in_flight():
             return
         if fault.kind in _SIGNALS:
@@ -134,7 +149,7 @@ class Saboteur:
         else:
             self._mistreat(fault, self._gates[fault.target])
 
-    def _signal(self, fault, name, pid, number):
+    def _signal(self, fault: Fault, name: str, pid: int, number: int) -> None:
         if not self._stage.signal(name, pid, number):
             return
         self._stage.note("chaos", fault)
@@ -145,7 +160,7 @@ class Saboteur:
         elif whom == "daemon":
             self._stage.later(fault.seconds, self._revive, name, self._stage.daemons[name])
 
-    def _revive(self, name, ended):
+    def _revive(self, name: str, ended: Forked) -> None:
         if self._stage.daemons[name] is not ended:
             return
         if ended.poll() is None:
@@ -153,16 +168,16 @@ class Saboteur:
         else:
             self._stage.start_daemon(name)
 
-    def _mistreat(self, fault, gate):
-        def end(before):
+    def _mistreat(self, fault: Fault, gate: Gate) -> None:
+        def end(before: int) -> None:
             gate.harm[fault.kind] -= 1
             self.struck[fault.kind] += gate.harmed[fault.kind] > before
 
         self._stage.later(fault.seconds, end, gate.harmed[fault.kind])
         gate.harm[fault.kind] += 1
 
-    def _fill(self, fault):
-        def end(lines_before):
+    def _fill(self, fault: Fault) -> None:
+        def end(lines_before: int) -> None:
             disk.free()
             self._stage.note("chaos", f"{fault.target} has room again")
             owner, _, part = fault.target.partition("/")

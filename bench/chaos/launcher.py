@@ -7,13 +7,16 @@ import signal
 import socket
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO, Self
 
+from bench.chaos import Json
 from tests.support.processes import environment
 
 
-def connect(address, message, descriptors=()):
+def connect(address: Path | str, message: object, descriptors: Sequence[int] = ()) -> socket.socket:
     connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     try:
         connection.connect(str(address))
@@ -24,7 +27,7 @@ def connect(address, message, descriptors=()):
     return connection
 
 
-def listen(address):
+def listen(address: Path | str) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     listener.bind(str(address))
     listener.listen(128)
@@ -34,25 +37,27 @@ def listen(address):
 class Forked:
     """As much of `subprocess.Popen` as is needed. `descriptors` become its 0, 1, 2 and so on."""
 
-    def __init__(self, parent, request, descriptors):
+    stdin: BinaryIO
+
+    def __init__(self, parent: Path | str, request: Json, descriptors: Sequence[int]) -> None:
         self._connection = connect(parent, request, descriptors)
         self.pid = int(self._connection.recv(32))
-        self.returncode = None
+        self.returncode: int | None = None
 
-    def poll(self):
+    def poll(self) -> int | None:
         with suppress(subprocess.TimeoutExpired):
             self.wait(0)
         return self.returncode
 
-    def wait(self, timeout=None):
+    def wait(self, timeout: float | None = None) -> int:
         if self.returncode is None:
             if not select.select([self._connection], [], [], timeout)[0]:
-                raise subprocess.TimeoutExpired(str(self.pid), timeout)
+                raise subprocess.TimeoutExpired(str(self.pid), timeout or 0)
             with self._connection:
                 self.returncode = int(self._connection.recv(32))
         return self.returncode
 
-    def kill(self):
+    def kill(self) -> None:
         if self.poll() is None:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGKILL)
@@ -61,7 +66,7 @@ class Forked:
 class Launcher:
     """Runs `bench.chaos.parent`, and with it ends every process that it has forked."""
 
-    def __init__(self, folder, repeat_check=True):
+    def __init__(self, folder: Path, repeat_check: bool = True) -> None:
         self.address = Path(folder) / "parent.sock"
         with listen(self.address) as listener:
             self._parent = subprocess.Popen(
@@ -73,8 +78,8 @@ class Launcher:
                 start_new_session=True,
             )
 
-    def __enter__(self):
+    def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, *_: object) -> None:
         self._parent.communicate()

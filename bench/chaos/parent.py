@@ -4,6 +4,7 @@ Imports would otherwise be most of a round's cost. A fork runs its command's own
 changes: each of `forwarder.faults`' points asks the stage for leave to go on, and a job has its
 private receivers forked here too.
 """
+# mypy: disable-error-code="method-assign"
 
 import fcntl
 import gc
@@ -16,10 +17,13 @@ import socket
 import subprocess
 import sys
 import traceback
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
+from bench.chaos import Json
 from bench.chaos.launcher import Forked, connect
 from forwarder import faults, registry
 from forwarder.client import private
@@ -29,10 +33,15 @@ from receiver.journal.resends import ResendWindow
 
 COMMANDS = {"job": "forwarder.cli.main", "daemon": "receiver.cli", "private": "receiver.private"}
 MODULES = ["forwarder.cli.run", "forwarder.cli.cleanup", "forwarder.guess", "receiver.cli.run"]
-PLUGINS = {"input": ["file"], "parser": ["csv"], "formatter": ["jsonl"], "output": ["file", "sqlite"]}
+PLUGINS: dict[registry.Kind, list[str]] = {
+    "input": ["file"],
+    "parser": ["csv"],
+    "formatter": ["jsonl"],
+    "output": ["file", "sqlite"],
+}
 
 
-def preload():
+def preload() -> None:
     """Only imports: a library that has started its threads does not survive a fork."""
     for module in [*COMMANDS.values(), *MODULES]:
         importlib.import_module(module)
@@ -42,11 +51,11 @@ def preload():
     gc.freeze()
 
 
-def announce_repeats():
+def announce_repeats() -> None:
     """Tell the stage of each page that comes again, to show how often the check is needed."""
     is_repeat = Attempt._is_repeat
 
-    def announcing(self, sequence):
+    def announcing(self: Attempt, sequence: int) -> bool:
         if repeat := is_repeat(self, sequence):
             faults.point("repeat")
         return repeat
@@ -54,14 +63,14 @@ def announce_repeats():
     Attempt._is_repeat = announcing
 
 
-def switch_off_repeat_checks():
+def switch_off_repeat_checks() -> None:
     Attempt._is_repeat = lambda self, sequence: False
     Hosted._check_rows = lambda self, task, sent, arrived: None  # It would fail the job instead.
     ResendWindow.__contains__ = lambda self, key: False
 
 
-def serve(listener):
-    children = {}
+def serve(listener: socket.socket) -> None:
+    children: dict[int, tuple[int, socket.socket]] = {}
     try:
         while sys.stdin not in (ready := select.select([sys.stdin, listener, *children], [], [])[0]):
             for ended in children.keys() & ready:
@@ -71,15 +80,15 @@ def serve(listener):
                     connection.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
             if listener in ready:
                 connection = listener.accept()[0]
-                if pid := _fork(connection, listener.getsockname()):
-                    children[os.pidfd_open(pid)] = pid, connection
+                if child := _fork(connection, listener.getsockname()):
+                    children[os.pidfd_open(child)] = child, connection
     finally:
         for pid, _ in children.values():
             os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
 
 
-def _fork(connection, address):
+def _fork(connection: socket.socket, address: Path | str) -> int | None:
     request, descriptors, _, _ = socket.recv_fds(connection, 1 << 16, 4)
     if not request:  # The job that asked has been killed.
         return None
@@ -97,24 +106,27 @@ def _fork(connection, address):
     return pid
 
 
-def _become(request, descriptors, address):
+def _become(request: Json, descriptors: Sequence[int], address: Path | str) -> None:
     for number, moved in enumerate([fcntl.fcntl(each, fcntl.F_DUPFD, 10) for each in descriptors]):
         os.dup2(moved, number)
     os.closerange(len(descriptors), 1024)
     os.chdir(request["folder"])
     sys.argv = [request["command"], *request["arguments"]]
     faults.point = partial(_ask, request)
-    private.subprocess = SimpleNamespace(**vars(subprocess) | {"Popen": partial(_private, address, request)})
+    forking = SimpleNamespace(**vars(subprocess) | {"Popen": partial(_private, address, request)})
+    vars(private)["subprocess"] = forking
     faults.point("start")
     importlib.import_module(COMMANDS[request["command"]]).main()
 
 
-def _ask(request, point):
+def _ask(request: Json, point: str) -> None:
     with connect(request["stage"], [request["name"], os.getpid(), point]) as connection:
         connection.recv(1)
 
 
-def _private(address, job, command, *, pass_fds, **_):
+def _private(
+    address: Path | str, job: Json, command: list[str], *, pass_fds: Sequence[int], **_: object
+) -> Forked:
     """Stands in for the `Popen` with which a job starts a private receiver."""
     theirs, ours = os.pipe()
     request = job | {"command": "private", "name": "private", "arguments": ["3"]}

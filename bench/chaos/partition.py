@@ -4,33 +4,36 @@ The job spreads its tasks over both daemons. First both links drop everything, a
 comes back. The other does so after the job has ended, when its daemon still holds finished tasks.
 """
 
+import argparse
 import os
 import secrets
 import subprocess
 import time
 from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
 
-from bench.chaos import destinations
+from bench.chaos import Json, Result, destinations
 from tests.support import jobs
 from tests.support.processes import Daemon, Forwarder, wait_for
 
-_SOURCE = jobs.NUMBERS | {"tasks": 8, "pages": 10, "rows": 2500, "width": 100}
+_SOURCE: Json = jobs.NUMBERS | {"tasks": 8, "pages": 10, "rows": 2500, "width": 100}
 _ROWS = _SOURCE["tasks"] * _SOURCE["pages"] * _SOURCE["rows"]
 _DARK_SECONDS = 6
 
 
-def ip(words):
+def ip(words: str) -> None:
     subprocess.run(["ip", *words.split()], check=True)
 
 
-def namespace(stack, role):
+def namespace(stack: ExitStack, role: object) -> str:
     name = f"chaos-{os.getpid()}-{role}"
     ip(f"netns add {name}")
     stack.callback(ip, f"netns delete {name}")
     return name
 
 
-def inside(name, runner):
+def inside(name: str, runner: Any) -> Any:
     runner.command = ("ip", "netns", "exec", name, *runner.command)
     return runner
 
@@ -38,7 +41,7 @@ def inside(name, runner):
 class Site:
     """A daemon at the far end of a veth pair from the job."""
 
-    def __init__(self, stack, folder, number, job_space, key):
+    def __init__(self, stack: ExitStack, folder: Path, number: int, job_space: str, key: str) -> None:
         self._space = namespace(stack, number)
         self.server = {"host": f"10.77.{number}.2", "port": 24224}
         ip(f"-n {job_space} link add name to{number} type veth peer name uplink netns {self._space}")
@@ -51,17 +54,17 @@ class Site:
         stack.callback(self.daemon.kill)
         self.daemon.start()
 
-    def link(self, state):
+    def link(self, state: str) -> None:
         ip(f"-n {self._space} link set uplink {state}")
 
-    def finished_attempts(self):
+    def finished_attempts(self) -> int:
         return len(list(self.daemon.folder.rglob("attempt.*.json")))
 
-    def ids(self):
+    def ids(self) -> list[int]:
         return jobs.ids(self.daemon.folder / "out")
 
 
-def trial(arguments, folder):
+def trial(arguments: argparse.Namespace, folder: Path) -> Result:
     with ExitStack() as stack:
         job_space, key = namespace(stack, "job"), secrets.token_hex()
         healed, cut_off = (Site(stack, folder, number, job_space, key) for number in (1, 2))

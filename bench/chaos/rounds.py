@@ -6,8 +6,11 @@ import shutil
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from bench.chaos import destinations, faults
+from bench.chaos import Json, destinations, faults
+from bench.chaos.disks import Disk
+from bench.chaos.launcher import Forked, Launcher
 from bench.chaos.stage import Stage, Stuck
 from bench.chaos.topologies import SHARED_KEY, TOPOLOGIES, Layout
 from tests.support import jobs
@@ -27,23 +30,23 @@ class Verdict:
     early: int = 0
     """Rows seen before their run had decided."""
     problems: list[str] = field(default_factory=list)
-    struck: Counter = field(default_factory=Counter)
-    counts: Counter = field(default_factory=Counter)
+    struck: Counter[str] = field(default_factory=Counter)
+    counts: Counter[str] = field(default_factory=Counter)
     log: list[str] = field(default_factory=list)
 
     @property
-    def failed(self):
+    def failed(self) -> bool:
         return bool(self.lost or self.repeated or self.early or self.problems)
 
 
 class Round:
-    def __init__(self, seed, launcher, folder, disk_kind):
+    def __init__(self, seed: int, launcher: Launcher, folder: Path, disk_kind: type[Disk]) -> None:
         rng = self._rng = random.Random(seed)
         self._folder = folder / str(seed)
         self._job_folder = self._folder / "job"
         self._job_folder.mkdir(parents=True)
         self._stage = Stage(launcher, self._folder, self._step)
-        self._gates = {}
+        self._gates: dict[str, faults.Gate] = {}
         self._layout = Layout(rng, self._folder, self._gate, writers={"job/data": ["job", "private"]})
         topology = TOPOLOGIES[seed % len(TOPOLOGIES)]
         topology(self._layout)
@@ -53,12 +56,12 @@ class Round:
         self._saboteur = faults.Saboteur(
             faults.draw(rng, self._layout), self._stage, self._gates, self._layout, disk_kind, self._in_flight
         )
-        self._job = None
-        self._expected = []
-        self._undecided = set()
-        self._skipped = set()
+        self._job: Forked | None = None
+        self._expected: list[int] = []
+        self._undecided: set[int] = set()
+        self._skipped: set[int] = set()
 
-    def play(self):
+    def play(self) -> Verdict:
         try:
             self._configure()
             self._await_daemons()
@@ -83,15 +86,15 @@ class Round:
         return self._verdict
 
     @property
-    def _knows_its_place(self):
+    def _knows_its_place(self) -> bool:
         """Whether the command may be repeated after it has succeeded."""
         return "-c" in self._flags or "--run-id" in self._flags
 
-    def _gate(self, name):
+    def _gate(self, name: str) -> faults.Gate:
         self._gates[name] = faults.Gate(lambda: self._stage.port(name))
         return self._gates[name]
 
-    def _configure(self):
+    def _configure(self) -> None:
         layout = self._layout
         for name, out in layout.routes.items():
             (self._folder / name).mkdir(exist_ok=True)
@@ -109,7 +112,7 @@ class Round:
             state_dir="data",
         )
 
-    def _add_files(self, count):
+    def _add_files(self, count: int) -> Json:
         first = len(self._expected)
         added = range(first, first + count * _ROWS_A_FILE)
         self._expected += added
@@ -117,11 +120,11 @@ class Round:
         files = {f"{start:06}": range(start, start + _ROWS_A_FILE) for start in added[::_ROWS_A_FILE]}
         return jobs.csv_source(self._job_folder, **files)
 
-    def _await_daemons(self):
+    def _await_daemons(self) -> None:
         """Like a supervisor, it also starts one again that could not start, as on a full disk."""
         stage = self._stage
 
-        def all_listen():
+        def all_listen() -> bool:
             for name in self._layout.routes:
                 if name not in stage.daemons or stage.daemons[name].poll() is not None:
                     stage.ports.pop(name, None)
@@ -130,16 +133,16 @@ class Round:
 
         stage.until(lambda: stage.calm and all_listen(), "the daemons to listen")
 
-    def _run(self, *arguments):
-        self._job = self._stage.start_job(*arguments)
-        self._stage.until(lambda: self._job.poll() is not None, "the job to end")
-        self._stage.note("chaos", f"exit code {self._job.returncode}")
+    def _run(self, *arguments: str) -> int:
+        job = self._job = self._stage.start_job(*arguments)
+        self._stage.until(lambda: job.poll() is not None, "the job to end")
+        self._stage.note("chaos", f"exit code {job.returncode}")
         # A job's own files are overwritten by its next load, which would hide a repeat.
         for path in list(self._job_folder.glob("*/part_*")):
             path.rename(path.with_name(f"taken_{self._verdict.counts['runs']}_{path.name}"))
-        return self._job.returncode
+        return job.wait()
 
-    def _load(self):
+    def _load(self) -> None:
         for _ in range(_MOST_RUNS):
             code = self._run("run", *self._arguments)
             self._verdict.counts["runs"] += 1
@@ -156,27 +159,27 @@ class Round:
                 self._await_daemons()
         raise Stuck(f"the job did not exit 0 in {_MOST_RUNS} runs")
 
-    def _records(self):
+    def _records(self) -> list[Path]:
         return list(self._job_folder.glob("data/jobs/*/[!.]*.commit"))
 
-    def _decision(self):
+    def _decision(self) -> Json | None:
         """The record of a run that has decided and is not yet forgotten."""
         records = (json.loads(path.read_bytes()) for path in self._records())
         return next(
             (each for each in records if each["phase"] == "decided" and not each["note"].get("ended")), None
         )
 
-    def _in_flight(self):
+    def _in_flight(self) -> bool:
         return self._job is not None and self._job.poll() is None and bool(self._records())
 
-    def _step(self, name, pid, point):
+    def _step(self, name: str, pid: int, point: str) -> None:
         self._stage.note(name, f"at {point}")
         self._verdict.counts["pages that came again and were dropped"] += point == "repeat"
         if name == "job" and point in ("decide", "decided"):
             self._look_for_early_rows()
         self._saboteur.step(name, pid, point)
 
-    def _look_for_early_rows(self):
+    def _look_for_early_rows(self) -> None:
         """Only while the job stands still, or is dead."""
         if decision := self._decision():
             if decision["skipped"]:
@@ -189,10 +192,10 @@ class Round:
                 self._verdict.early += len(self._undecided.intersection(seen))
 
     @property
-    def _outputs(self):
+    def _outputs(self) -> list[Path]:
         return [self._folder / folder for whole in self._layout.wholes for folder in whole]
 
-    def _settle(self):
+    def _settle(self) -> None:
         """Bring every daemon back and let it end what it holds, so that late repeats would show."""
         self._saboteur.faults.clear()
         self._await_daemons()
@@ -200,9 +203,9 @@ class Round:
         for _ in range(3):
             if self._records():
                 self._run("cleanup", "job.yml", *place)
-        looked = 0
+        looked = 0.0
 
-        def settled():
+        def settled() -> bool:
             nonlocal looked
             if time.monotonic() < looked + 0.2:
                 return False
@@ -211,7 +214,7 @@ class Round:
 
         self._stage.until(settled, "the daemons to end their transactions", 60)
 
-    def _count(self):
+    def _count(self) -> None:
         verdict = self._verdict
         for whole in self._layout.wholes:
             found = [id for folder in whole for id in destinations.visible_ids(self._folder / folder)]

@@ -8,9 +8,11 @@ import signal
 import socket
 import threading
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 
-from bench.chaos.launcher import Forked, listen
+from bench.chaos.launcher import Forked, Launcher, listen
 
 
 class Stuck(Exception):
@@ -20,36 +22,36 @@ class Stuck(Exception):
 class Stage:
     """A process is named `job`, `private`, or for a daemon after its folder."""
 
-    def __init__(self, launcher, folder, on_step):
+    def __init__(self, launcher: Launcher, folder: Path, on_step: Callable[[str, int, str], None]) -> None:
         """`on_step(name, pid, point)` is called while that process waits."""
         self.folder = folder
-        self.log = []
-        self.daemons = {}
-        self.ports = {}
+        self.log: list[str] = []
+        self.daemons: dict[str, Forked] = {}
+        self.ports: dict[str, int] = {}
         """Of the daemons that listen."""
         self._launcher = launcher
         self._on_step = on_step
         self._timers = sched.scheduler()
         self._started = time.monotonic()
-        self._pids = {}
+        self._pids: dict[str, list[int]] = {}
         self._listener = listen(folder / "stage.sock")
         # Bound and not listening: a port that refuses, and that nothing else can take meanwhile.
         self._closed = socket.socket()
         self._closed.bind(("127.0.0.1", 0))
 
-    def note(self, name, text):
+    def note(self, name: str, text: object) -> None:
         self.log.append(f"{time.monotonic() - self._started:7.3f} {name}: {text}")
 
-    def port(self, name):
+    def port(self, name: str) -> int:
         return self.ports.get(name) or self._closed.getsockname()[1]
 
-    def start_job(self, *arguments):
+    def start_job(self, *arguments: str) -> Forked:
         return self._start("job", "job", arguments)
 
-    def start_daemon(self, name):
+    def start_daemon(self, name: str) -> None:
         self.daemons[name] = self._start("daemon", name, ["receiver.yml"])
 
-    def pids(self, name):
+    def pids(self, name: str) -> list[int]:
         """The living processes of this name. A number that has been given out again works elsewhere."""
         living = []
         for pid in self._pids.get(name, []):
@@ -58,7 +60,7 @@ class Stage:
                     living.append(pid)
         return living
 
-    def signal(self, name, pid, number):
+    def signal(self, name: str, pid: int, number: int) -> bool:
         if pid not in self.pids(name):
             return False
         if number in (signal.SIGKILL, signal.SIGTERM):
@@ -68,14 +70,14 @@ class Stage:
             return True
         return False
 
-    def later(self, seconds, action, *arguments):
+    def later(self, seconds: float, action: Callable[..., object], *arguments: object) -> None:
         self._timers.enter(seconds, 0, action, arguments)
 
     @property
-    def calm(self):
+    def calm(self) -> bool:
         return self._timers.empty()
 
-    def until(self, condition, what, seconds=120):
+    def until(self, condition: Callable[[], object], what: str, seconds: float = 120) -> None:
         """Time in which this process did not run does not count."""
         while not condition():
             before = time.monotonic()
@@ -86,7 +88,7 @@ class Stage:
             if seconds < 0:
                 raise Stuck(f"gave up waiting for {what}")
 
-    def close(self):
+    def close(self) -> None:
         for name in self._pids:
             for pid in self.pids(name):
                 self.signal(name, pid, signal.SIGKILL)
@@ -95,7 +97,7 @@ class Stage:
         for daemon in self.daemons.values():
             daemon.wait()
 
-    def _hear(self):
+    def _hear(self) -> None:
         with self._listener.accept()[0] as connection:  # Closing it lets the process go on.
             if message := connection.recv(1024):
                 name, pid, point = json.loads(message)
@@ -103,7 +105,7 @@ class Stage:
                     self._pids[name] = [*self.pids(name), pid]
                 self._on_step(name, pid, point)
 
-    def _start(self, command, name, arguments):
+    def _start(self, command: str, name: str, arguments: Sequence[str]) -> Forked:
         request = {"command": command, "name": name, "arguments": arguments}
         request |= {"folder": str(self.folder / name), "stage": self._listener.getsockname()}
         ours, theirs = os.pipe()  # A pipe still takes the log when the disk is full.
@@ -113,7 +115,7 @@ class Stage:
         threading.Thread(target=self._read_log, args=[name, process.pid, ours], daemon=True).start()
         return process
 
-    def _read_log(self, name, pid, descriptor):
+    def _read_log(self, name: str, pid: int, descriptor: int) -> None:
         with open(descriptor, errors="replace") as lines:
             for line in lines:
                 self.note(name, line.rstrip())
