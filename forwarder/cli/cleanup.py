@@ -25,12 +25,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     started = time.monotonic()
-    Signals()
+    signals = Signals()
     job = Job(Request(arguments.config, arguments.config_diff))
     if not job.state.record_paths() and not arguments.abandon:
         hint = "" if arguments.config_diff else " If it runs with -c, give the same -c here."
         report.say(f"The job has nothing to clean up in {job.state.root}.{hint}")
         return 0
+    signals.is_decided = lambda: job.decided
     result = job.cleanup(arguments.abandon)
     if result.transaction:
         report.show(result, time.monotonic() - started)

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from forwarder.cli import progress, report
@@ -40,6 +41,9 @@ def run(arguments: argparse.Namespace, read: Callable[[Path], Section] = read_co
     if arguments.run_id == "":
         raise ConfigError("--run-id is empty")
     _check_paths(arguments)
+    if arguments.report and arguments.report.is_file():
+        with suppress(OSError):  # If this run is killed, the last one's report must not speak for it.
+            os.truncate(arguments.report, 0)
     signals = Signals()
     job = None
     try:

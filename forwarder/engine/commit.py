@@ -253,7 +253,13 @@ class Commit:
 
     def abandon(self, name: str) -> None:
         """Give up one destination for good, after a last try at removing what is staged there."""
-        self._undo(name)
+        try:
+            self._call(name, lambda output, txn: output.abort(txn))
+        except ForwarderError as error:
+            log.warning(
+                "what is staged there stays: remove it by hand, or with `forward-receiver transactions`",
+                reason=str(error),
+            )
         if name not in self.record.settled:
             self.record.settled.append(name)
         if name not in self.record.committed:

@@ -88,6 +88,7 @@ class Job:
 
     def cleanup(self, abandon: Sequence[str] = ()) -> Result:
         runs = self._earlier_runs()
+        self.decided = any(run.commit.decided and not run.note.get("ended") for run in runs)
         pending = {name for run in runs for name in run.commit.unsettled}
         for name in abandon:
             if name not in pending:
