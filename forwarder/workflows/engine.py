@@ -1,6 +1,7 @@
 """Starting attempts, and taking over from processes that died."""
 
 import contextvars
+import logging
 import secrets
 import threading
 import time
@@ -31,6 +32,15 @@ _POLL_SECONDS = 0.25
 _LOCK_SECONDS = 120
 _PRIORITY_EPOCH = 1_700_000_000
 """A priority has 31 bits."""
+
+
+class _OurLog(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        log.warning("the workflow engine reports a problem", reason=record.getMessage().partition("\n")[0])
+
+
+logging.getLogger("dbos").addHandler(_OurLog(logging.WARNING))
+logging.getLogger("dbos").propagate = False
 
 
 class Engine:
@@ -156,7 +166,7 @@ class Engine:
 
 @contextmanager
 def launched(project: Project, store: Store, max_tasks: int, scheduler: bool = False) -> Iterator[Engine]:
-    """DBOS serves one store for each process. After an error it is left running: the process then exits."""
+    """DBOS serves one store for each process. After a signal it is left running: the process then exits."""
     # Each process has a new name, so DBOS recovers nothing by itself: `adopt` does, once the lock is free.
     owner = f"{'scheduler' if scheduler else 'run'}-{secrets.token_hex(8)}"
     with store.locks.hold(owner, for_life=True):
@@ -173,7 +183,7 @@ def launched(project: Project, store: Store, max_tasks: int, scheduler: bool = F
                 "serializer": JsonSerializer(),
                 "run_migrations": False,
                 "enable_otlp": False,
-                "log_level": "ERROR",
+                "log_level": "WARNING",
                 "notification_listener_polling_interval_sec": _POLL_SECONDS,
             }
         )
@@ -182,5 +192,9 @@ def launched(project: Project, store: Store, max_tasks: int, scheduler: bool = F
         if scheduler:
             DBOS.register_queue(_SESSIONS, partition_concurrency=1, polling_interval_sec=_POLL_SECONDS)
             DBOS.register_queue(_RESUMED, polling_interval_sec=_POLL_SECONDS)
-        yield engine
+        try:
+            yield engine
+        except ForwarderError:
+            DBOS.destroy()
+            raise
         DBOS.destroy()

@@ -80,13 +80,15 @@ class Project:
         top = _Includes(self).read(path)
         with located(top):
             try:
-                zone = ZoneInfo(str(top.pop("timezone", "UTC")))
+                zone = ZoneInfo(str(top.get("timezone", "UTC")))
             except (ZoneInfoNotFoundError, ValueError, OSError):
                 raise ConfigError("unknown timezone; give a name such as Asia/Tokyo", "timezone") from None
             try:
-                given = parse_options(ScheduleOptions, top.pop("schedule")) if "schedule" in top else None
+                given = parse_options(ScheduleOptions, top["schedule"]) if "schedule" in top else None
             except ConfigError as error:
                 raise ConfigError(error.message, "schedule", location=error.location) from None
+        for key in ("timezone", "schedule"):
+            top.pop(key, None)
         folder = os.path.dirname(self.inside(path)) or "."
         root = _task(top, f"{path}:1")
         if not root["children"] and "operator" not in root:

@@ -16,7 +16,7 @@ from forwarder.client.private import PrivateOutput
 from forwarder.client.servers import Server
 from forwarder.config.tree import Section
 from forwarder.contract import Input, Json
-from forwarder.engine import rejects
+from forwarder.engine import recorded, rejects
 from forwarder.engine.commit import Commit, Record
 from forwarder.engine.job_config import JobConfig
 from forwarder.engine.pipeline import Pipeline
@@ -65,9 +65,10 @@ class _Job:
     def __init__(self, order: Order) -> None:
         self.input: Input = load_plugin("input", order.section["in"])
         pipeline = Pipeline(order.section, order.schema)
-        self.commit = Commit(Path(), order.record, [], None)
-        if not self.commit.attach(pipeline):
-            raise ForwarderError("an output's path names another place on a worker; give absolute paths")
+        # Recorded paths are absolute, and this process may work in another folder.
+        described = [recorded.record(destination) for destination in pipeline.destinations]
+        self.commit = Commit(Path(), replace(order.record, destinations=described), [], None)
+        self.commit.attach(pipeline)
         self._addresses: dict[str, Address] = {}
         for destination in pipeline.destinations:
             if destination.name in order.private:

@@ -1,0 +1,2 @@
+exports: data
+warehouse: warehouse.db
