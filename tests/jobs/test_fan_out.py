@@ -298,3 +298,13 @@ def test_a_sequence_format_with_no_task_number_gives_one_whole_file(tmp_path, fo
     assert forwarder(*RUN).returncode == 0
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["part_.jsonl"]
     assert [row["id"] for row in rows(tmp_path / "out")] == ALL
+
+
+def test_a_route_may_copy_and_print_and_the_job_learns_which_part_cannot_stage(tmp_path, forwarder, daemon):
+    receiver = daemon(route(filters=[copies(shown={"type": "stdout"})]))
+    job(tmp_path, forward(receiver), source=csv_source(tmp_path, a=[1, 2]))
+    assert forwarder("run", "job.yml", "--report", "report.json").returncode == 0
+
+    assert receiver.stdout_path.read_text() == "1,x\n2,x\n" and ids(receiver.folder / "out") == [1, 2]
+    stages = {name.rpartition(" ")[2]: line["exactly_once"] for name, line in report(tmp_path).items()}
+    assert stages == {"out": False, "main/shown": False, "main": True}
