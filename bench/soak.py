@@ -153,10 +153,12 @@ def routes(generation: int) -> dict:
 
 
 def by_quarter(readings: Sequence[Reading]) -> list[Reading]:
-    """The medians of each quarter of the run."""
-    size = len(readings) // 4
-    quarters = (readings[index * size : (index + 1) * size] for index in range(4))
-    return [Reading(*map(statistics.median_low, zip(*quarter, strict=True))) for quarter in quarters]
+    """Each quarter's median memory, and the floor above which batches' and jobs' descriptors come and go."""
+    size, levels = len(readings) // 4, []
+    for index in range(4):
+        memory, descriptors = zip(*readings[index * size : (index + 1) * size], strict=True)
+        levels.append(Reading(statistics.median_low(memory), sorted(descriptors)[size // 10]))
+    return levels
 
 
 def growth(readings: Sequence[Reading]) -> list[str]:
@@ -173,9 +175,9 @@ def growth(readings: Sequence[Reading]) -> list[str]:
 def _tables(soak: Soak, cores: float) -> list[Table]:
     quarters = by_quarter(soak.readings)
     levels = [
-        ["The daemon's median", "Quarter 1 (warm-up)", "Quarter 2", "Quarter 3", "Quarter 4"],
-        ["Resident MiB", *(str(each.memory >> 20) for each in quarters)],
-        ["File descriptors", *(str(each.descriptors) for each in quarters)],
+        ["The daemon", "Quarter 1 (warm-up)", "Quarter 2", "Quarter 3", "Quarter 4"],
+        ["Resident MiB, median", *(str(each.memory >> 20) for each in quarters)],
+        ["File descriptors, 10th percentile", *(str(each.descriptors) for each in quarters)],
     ]
     counts = {f"Records from {name}": soak.rounds[name] * agents.rows for name, agents in AGENTS.items()}
     counts |= {
