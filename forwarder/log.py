@@ -2,7 +2,10 @@
 
 import sys
 import unicodedata
+from pathlib import Path
 from typing import Any, TextIO
+
+from forwarder.errors import ConfigError, describe
 
 # structlog would load Rich, for tracebacks that we do not print, at a sixth of a command's start-up time.
 _rich = sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
@@ -52,8 +55,12 @@ class _Sink:
     debug = info = warning = error = critical = msg
 
 
-def configure(level: str = "info", file: TextIO | None = None) -> None:
-    settings.update(level=level, path=getattr(file, "name", None))
+def configure(level: str = "info", path: str | Path | None = None) -> None:
+    try:
+        file = open(path, "a", encoding="utf-8") if path else None  # noqa: SIM115
+    except OSError as error:
+        raise ConfigError(f"cannot write the log: {describe(error)}") from None
+    settings.update(level=level, path=path and str(path))
     terminal = file is None and sys.stderr.isatty()
     renderer: list[Any] = (
         [

@@ -49,8 +49,7 @@ async def _serve(config: dict[str, Any], announcement: int) -> None:
         chain.destinations[0].name = ""  # The job has the name.
         return chain
 
-    level, path = config["log"]["level"], config["log"]["path"]
-    log.configure(level, Path(path).open("a", encoding="utf-8") if path else None)  # noqa: SIM115
+    log.configure(**config["log"])
     setting = Setting(
         Path(config["data_dir"]),
         Path(config["rejects_dir"]),

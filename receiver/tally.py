@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from forwarder.engine.commit import Record
+from forwarder.engine.recorded import Record
 
 _REMEMBERED_FILES = 4
 

@@ -42,8 +42,7 @@ def run(argv: Sequence[str]) -> int:
     from forwarder.errors import ForwarderError
 
     try:
-        file = arguments.log_path.open("a", encoding="utf-8") if arguments.log_path else None
-        log.configure(arguments.log_level, file)
+        log.configure(arguments.log_level, arguments.log_path)
         if arguments.ignored:
             log.log.info("Embulk's flags -X, -L, -I, -C, -b, -J and -R have no meaning here and are ignored")
         return int(arguments.module.run(arguments))

@@ -7,7 +7,8 @@ import pyarrow as pa
 from forwarder.client.calls import Calls, Elsewhere, read_answer
 from forwarder.client.connection import Connection, Unreachable
 from forwarder.client.servers import FAILOVER_SECONDS, Patience, Server
-from forwarder.contract import Json, Task, Writer
+from forwarder.contract import Json, Task
+from forwarder.engine.relay import RelayWriter
 from forwarder.errors import AttemptLost, ForwarderError
 from forwarder.pages import Page
 from protocol import extension
@@ -17,7 +18,7 @@ _LARGEST_PAGE = 6 << 20
 _MOST_UNACKED = 1024
 
 
-class PageWriter(Writer):
+class PageWriter(RelayWriter):
     """The attempt is pinned to the daemon that opens it. If that one is lost, so is the attempt."""
 
     def __init__(self, calls: Calls, task: Task) -> None:
@@ -28,6 +29,7 @@ class PageWriter(Writer):
         self._unacked: dict[str, list[Buffer]] = {}
         self._unacked_size = self._pages = self._rows = 0
         self._largest = 0
+        self._wound_up = False
         self._daemon: str | None = None
         self._asked: set[Server] = set()
         self._server, self._connection = self._servers.on_any(self._open, Patience(task.stop))
@@ -45,8 +47,18 @@ class PageWriter(Writer):
             self._rows += piece.num_rows
             self._push(chunk, message, options.window)
 
+    def wind_up(self) -> None:
+        if not self._wound_up:
+            self._wound_up = True
+            call = self._calls.message("finish", {"pages": self._pages})
+            self._push("finish", [call], self._servers.options.window)
+
     def finish(self) -> Json:
-        self._push("finish", [self._calls.message("finish", {"pages": self._pages})], 0)
+        self.wind_up()
+        try:
+            self._take_acks(0)
+        except Unreachable as error:
+            self._recover(error)
         winner = [self._task.index, self._task.attempt, self._rows]
         return {"server": self._server.label, "daemon": self._daemon, "winner": winner}
 

@@ -8,9 +8,9 @@ can be called again.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Literal, Self, TypeAlias
+from typing import Self, TypeAlias
 
 from forwarder import faults
 from forwarder.contract import Json, Output, Task, Transaction
@@ -18,36 +18,15 @@ from forwarder.durable import read_state, write_state
 from forwarder.engine import recorded
 from forwarder.engine.flow import Flow, Leg, OnReject, Outcome, Skips
 from forwarder.engine.pipeline import Branch, Destination, Pipeline, blame
+from forwarder.engine.recorded import Record
 from forwarder.engine.relay import Relay, Share
 from forwarder.errors import ForwarderError
 from forwarder.log import log
 
 FORMAT, VERSION = "commit", 1
 
-Phase: TypeAlias = Literal["open", "preparing", "prepared", "decided", "aborting"]
 Place: TypeAlias = Callable[[Destination], Output]
 """Gives the output through which a copy's destination is reached, if not directly."""
-
-
-@dataclass
-class Record:
-    id: str
-    started_at: float
-    task_count: int
-    hosted: bool
-    partial: bool
-    tag: str | None
-    via: list[str]
-    destinations: list[Json]
-    note: Json
-    """The owner's, stored with the rest."""
-    phase: Phase = "open"
-    reports: dict[str, list[Json]] = field(default_factory=dict)
-    skipped: dict[str, str] = field(default_factory=dict)
-    shares: list[Json] = field(default_factory=list)
-    committed: list[str] = field(default_factory=list)
-    settled: list[str] = field(default_factory=list)
-    """Released, undone or abandoned: nothing is left to do there."""
 
 
 class Commit:

@@ -8,6 +8,7 @@ from typing import TypeAlias, TypedDict
 
 from forwarder.contract import Filter, Json, Rejected, Task, Transaction, Writer
 from forwarder.engine.pipeline import Branch, Destination, blame
+from forwarder.engine.relay import RelayWriter
 from forwarder.errors import AttemptLost, ForwarderError, Interrupted, describe
 from forwarder.log import log
 from forwarder.pages import Page
@@ -101,6 +102,11 @@ class Leg:
             if rows.num_rows:
                 self._writer.write_events(rows, events)
 
+    def wind_up(self) -> None:
+        if isinstance(self._writer, RelayWriter):
+            with blame(self.destination):
+                self._writer.wind_up()
+
     def finish(self) -> Json:
         if self.report is None:
             with blame(self.destination):
@@ -160,6 +166,7 @@ class Flow:
         self._run(self._root, page)
 
     def finish(self) -> Outcome:
+        self._each(self._root, lambda destination: self._legs[destination.name].wind_up())
         self._each(self._root, lambda destination: self._legs[destination.name].finish())
         finished = {name: leg for name, leg in self._legs.items() if leg.report is not None}
         return Outcome(

@@ -1,9 +1,10 @@
-"""Destinations as a commit record holds them: all that is needed to reach them again, but no secret."""
+"""A commit as it is stored: all that is needed to reach its destinations again, but no secret."""
 
 import base64
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
 
 import pyarrow as pa
 from pydantic import SecretStr
@@ -16,6 +17,30 @@ from forwarder.registry import load_plugin, plugin_type
 _HIDDEN = str(SecretStr("hidden"))
 _CREDENTIALS = {"user", "username", "auth_method", "access_key_id", "profile_file", "profile_name", "tls"}
 """Not secret, but changed along with secrets."""
+
+
+Phase: TypeAlias = Literal["open", "preparing", "prepared", "decided", "aborting"]
+
+
+@dataclass
+class Record:
+    id: str
+    started_at: float
+    task_count: int
+    hosted: bool
+    partial: bool
+    tag: str | None
+    via: list[str]
+    destinations: list[Json]
+    note: Json
+    """The owner's, stored with the rest."""
+    phase: Phase = "open"
+    reports: dict[str, list[Json]] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+    shares: list[Json] = field(default_factory=list)
+    committed: list[str] = field(default_factory=list)
+    settled: list[str] = field(default_factory=list)
+    """Released, undone or abandoned: nothing is left to do there."""
 
 
 def encode_schema(schema: pa.Schema) -> str:

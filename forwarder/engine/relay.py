@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from forwarder.contract import Json, Output, Transaction
+from forwarder.contract import Json, Output, Transaction, Writer
 
 
 @dataclass
@@ -20,6 +20,12 @@ class Share:
     exactly_once: bool = True
     skipped: str | None = None
     """Why this destination got nothing."""
+
+
+class RelayWriter(Writer, ABC):
+    @abstractmethod
+    def wind_up(self) -> None:
+        """Start to finish without waiting, so that all of a task's receivers do so at once."""
 
 
 class Relay(Output, ABC):

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from forwarder.contract import Json, Output, Task, Transaction, Writer
 from forwarder.durable import make_directories, sync_directory
 from forwarder.errors import ForwarderError
 from forwarder.formats.sink import FileFormat, FileFormatOptions
+from forwarder.log import log
 from forwarder.outputs.file_names import FileNames
 from forwarder.pages import Page, is_records
 
@@ -22,6 +24,7 @@ _COMMITTING = ".committing"
 """Once this marker exists, a staged file that is gone has been renamed, not lost."""
 _MOST_OPEN_FILES = 64
 _WRITE_BACK_STEP = 8 << 20
+_ROWS_WORTH_A_THREAD = 1000
 
 
 class FileOutputOptions(FileFormatOptions):
@@ -90,6 +93,12 @@ class FileOutput(Output):
         for folder in {target.parent for _, target, _ in files}:
             with suppress(FileNotFoundError):  # Whoever reads these files has taken them away.
                 sync_directory(folder)
+        if not txn.hosted and not self.one_task:
+            stale = self._names.name(txn, self._names.prefix(txn), txn.task_count)
+            if os.path.exists(stale):
+                log.warning(
+                    "an earlier run had more tasks, and its further files are still there", first=stale
+                )
 
     def release(self, txn: Transaction) -> None:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -117,19 +126,23 @@ class _StagedFile:
 
     def write(self, page: Page) -> None:
         self._writer.write(page)
-        # Start the disk early, so that the sync at the end has little left to wait for. What has reached
-        # the disk leaves the cache, whose pages then serve the next rows.
-        if (size := self.file.tell()) - self._written_back >= _WRITE_BACK_STEP and hasattr(
-            os, "posix_fadvise"
-        ):
+        # Start the disk early, so that the sync at the end has little left to wait for.
+        if self.file.tell() - self._written_back >= _WRITE_BACK_STEP:
+            self._write_back()
+
+    def _write_back(self) -> None:
+        """What has reached the disk also leaves the cache, whose pages then serve the next rows."""
+        if hasattr(os, "posix_fadvise"):
             os.posix_fadvise(self.file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            self._written_back = size
+        self._written_back = self.file.tell()
 
     def finish(self) -> list[str | int]:
         with self.file:
             self._writer.finish()
             self.file.flush()
             os.fsync(self.file.fileno())
+            if self._written_back:
+                self._write_back()
             return [self.path.name, self.target, self.file.tell()]
 
 
@@ -144,6 +157,8 @@ class _FileWriter(Writer):
         self._task = task
         self._open: dict[str, _StagedFile] = {}
         self._finished: list[list[str | int]] = []
+        self._helper = ThreadPoolExecutor(1, "writing")
+        self._writing: Future[None] | None = None
         if not txn.hosted:  # As in Embulk, a job's task leaves a file even if it has no rows.
             self._file(names.prefix(txn))
 
@@ -154,16 +169,30 @@ class _FileWriter(Writer):
             self._file(self._names.prefix(self._txn)).write(page)
 
     def write_events(self, page: Page, events: Page) -> None:
+        """A route has only one task, so another core writes each large page while it filters the next."""
+        self._wait()
+        if page.num_rows >= _ROWS_WORTH_A_THREAD:
+            self._writing = self._helper.submit(self._write_events, page, events)
+        else:
+            self._write_events(page, events)
+
+    def _write_events(self, page: Page, events: Page) -> None:
         for prefix, rows in self._names.split(page, events):
             self._file(prefix).write(rows)
 
+    def _wait(self) -> None:
+        if self._writing:
+            self._writing.result()
+
     def finish(self) -> Json:
+        self._wait()
         while self._open:
             self._finish_oldest()
         sync_directory(self._stage)
         return {"files": self._finished}
 
     def close(self) -> None:
+        self._helper.shutdown()
         for staged in self._open.values():
             with suppress(OSError):
                 staged.file.close()

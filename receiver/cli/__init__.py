@@ -39,8 +39,7 @@ def execute(argv: Sequence[str]) -> int:
     from receiver.routes import ReceiverConfig
 
     try:
-        file = arguments.log_path.open("a", encoding="utf-8") if arguments.log_path else None
-        log.configure(arguments.log_level, file)
+        log.configure(arguments.log_level, arguments.log_path)
         config = ReceiverConfig(arguments.config)
         return int(arguments.module.run(arguments, config))
     except (Exception, KeyboardInterrupt) as error:

@@ -20,9 +20,9 @@ from forwarder import faults
 from forwarder.contract import Json, Transaction
 from forwarder.durable import read_state, write_state
 from forwarder.engine import rejects
-from forwarder.engine.commit import Commit, Record
+from forwarder.engine.commit import Commit
 from forwarder.engine.pipeline import Pipeline
-from forwarder.engine.recorded import decode_schema, encode_schema, out_sections
+from forwarder.engine.recorded import Record, decode_schema, encode_schema, out_sections
 from forwarder.errors import AttemptLost, ForwarderError
 from forwarder.log import log
 from receiver.hosted.attempt import Attempt, read_finished

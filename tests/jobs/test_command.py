@@ -150,3 +150,11 @@ def test_a_full_disk_is_a_clear_error_and_publishes_nothing(tmp_path, forwarder)
     )
     assert result.returncode == 1 and result.stderr.splitlines()[-1] == "error: out: File too large"
     assert ids(tmp_path / "out") == leftovers(tmp_path) == []
+
+
+def test_files_left_by_an_earlier_run_with_more_tasks_are_pointed_out(tmp_path, forwarder):
+    for tasks in (2, 1):
+        job(tmp_path, files("out"), source=NUMBERS | {"tasks": tasks})
+        result = forwarder("run", "job.yml")
+        assert result.returncode == 0
+        assert ('"first": "out/part_001.00.jsonl"' in result.stderr) == (tasks == 1)

@@ -17,9 +17,10 @@ from forwarder.client.servers import Server
 from forwarder.config.tree import Section
 from forwarder.contract import Input, Json
 from forwarder.engine import recorded, rejects
-from forwarder.engine.commit import Commit, Record
+from forwarder.engine.commit import Commit
 from forwarder.engine.job_config import JobConfig
 from forwarder.engine.pipeline import Pipeline
+from forwarder.engine.recorded import Record
 from forwarder.engine.tasks import Progress, TaskResult, TaskRunner, Work
 from forwarder.errors import AttemptLost, DataError, ForwarderError, describe
 from forwarder.outputs.forward import ForwardOutput
