@@ -173,6 +173,20 @@ def test_reading_ahead_loses_nothing_when_a_page_is_refused(site, monkeypatch):
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("reading")]
 
 
+@pytest.mark.parametrize("bad", [0, 1999], ids=["first page", "last page"])
+def test_a_refusal_from_the_writing_thread_rejects_only_its_row(site, monkeypatch, bad):
+    monkeypatch.setattr(reading, "_SMALL_FRAME", 0)
+    out = files(file_ext="csv", formatter=CSV["formatter"] | {"quote_policy": "NONE"})
+    columns = [{"name": "n", "type": "long"}, {"name": "text", "type": "string"}]
+    site.configure(route(flush_interval=3600, columns=columns, out=out)).start()
+    until(lambda: not site.daemon.broker.router.workers["main"]._behind)
+    for numbers in (range(1000), range(1000, 2000)):
+        site.send("a", b"".join(numbered([n], text="a,b" if n == bad else "a") for n in numbers))
+    site.stop()
+    assert sorted(csv_text(site).split()) == sorted(f"{n},a" for n in range(2000) if n != bad)
+    assert [reject["record"]["n"] for reject in site.rejects()] == [bad]
+
+
 def test_routes_can_be_replaced_while_it_runs(site):
     site.configure(route("old")).start().send("a", numbered([1]))
     site.daemon.broker.router.set_routes([Route(route("new"))])
