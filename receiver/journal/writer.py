@@ -58,6 +58,7 @@ class JournalCounts:
     """Chunks that were acknowledged again and not stored again."""
     syncs: int = 0
     write_errors: int = 0
+    full_seconds: float = 0
 
 
 class JournalWriter:
@@ -195,7 +196,10 @@ class JournalWriter:
                 log.warning("the journal is full; agents wait for the slowest route", bytes=journal.size)
             self.waits_for_room = True
             with journal.changed:
-                journal.changed.wait_for(lambda: not journal.is_full or self._give_up_at)
+                while journal.is_full and not self._give_up_at:
+                    since = time.monotonic()
+                    journal.changed.wait(_RETRY_SECONDS)  # in steps, so that the count grows meanwhile
+                    self.counts.full_seconds += time.monotonic() - since
             self.waits_for_room = False
 
     def _insist(self, write: Callable[[], None]) -> None:

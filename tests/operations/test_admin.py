@@ -121,7 +121,7 @@ def test_a_full_journal_is_not_ready_and_names_the_route(site, admin):
         outage.callback(Path("down").unlink)
         sent = pool.submit(lambda: [site.send("a", numbered([n], text="x" * 70_000)) for n in range(3)])
         until(lambda: (m := admin.metrics())["paused"] and m["routes"]["main"]["failing"])
-        until(lambda: not admin.metrics()["ready"])
+        until(lambda: admin.metrics()["journal_full_seconds_total"])
         ready = admin.ask("/readyz")
         assert (ready.status, ready.text) == (503, "not ready: the journal is full\n")
         assert admin.ask("/healthz").status == 200

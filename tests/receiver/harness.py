@@ -113,7 +113,7 @@ class Site:
         return self
 
     def start(self):
-        log.configure("info", self.log_file)
+        log.configure("info", self.log_path)
         config, self._ended = ReceiverConfig(self.config), Future()
 
         async def serve():

@@ -62,6 +62,7 @@ function figures({ metrics: m, history }) {
     element("div", "", element("dt", "", name), element("dd", "", element("b", "", value), ...notes));
   const meter = Object.assign(element("meter"), { low: 0.8, high: 0.99, optimum: 0 });
   meter.value = m.journal_bytes / m.journal_max_bytes;
+  const waited = Math.max(m.paused_seconds_total, m.journal_full_seconds_total);
   const memory = m.process.process_resident_memory_bytes;
   return [
     figure(
@@ -71,7 +72,7 @@ function figures({ metrics: m, history }) {
     ),
     figure("Journal", size(m.journal_bytes), meter, `of ${size(m.journal_max_bytes)}`),
     figure("Acks, 99% since the start", ackTime(m.ack_seconds), `${count(m.repeated_chunks_total)} resends dropped`),
-    figure("Agents", m.paused || !m.ready ? "paused" : "flowing", `paused ${duration(m.paused_seconds_total)} in all`),
+    figure("Agents", m.paused || !m.ready ? "paused" : "flowing", `paused ${duration(waited)} in all`),
     figure("Disk free", size(m.disk_free_bytes), memory && `${size(memory)} of memory in use`),
   ];
 }
