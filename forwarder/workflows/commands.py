@@ -15,6 +15,7 @@ from forwarder.contract import Json
 from forwarder.errors import ConfigError, nearest
 from forwarder.log import log
 from forwarder.workflows import plans, sessions
+from forwarder.workflows.language import templates
 from forwarder.workflows.project import Project, Workflow
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ def check(arguments: Namespace) -> int:
             say(f"error: {error}")
             code = 2
             continue
+        for name in sorted(templates.unset_secrets(workflow.root)):
+            say(f"warning: {workflow.name} uses a secret from {name}, which is not set here")
         summary = "no schedule"
         if schedule := workflow.schedule:
             summary = "its schedule has ended"
@@ -165,7 +168,7 @@ def page(arguments: Namespace) -> int:
     project = _project(arguments)
     with (
         suppress(KeyboardInterrupt),
-        _store(project, arguments) as store,
+        _store(project, arguments, create=bool(project.files())) as store,
         Page(project, store, arguments.host, arguments.port) as server,
     ):
         log.info("listening", host=arguments.host, port=server.server_address[1])

@@ -115,6 +115,9 @@ class Engine:
                 elif asker.startswith(latest.id):
                     raise ForwarderError("a session cannot require itself")
             again = []
+            log.info(
+                "waiting for a session", workflow=name, session=sessions.shown(session, workflow.zone.key)
+            )
             while (latest := self.store.latest(workflow.name, session)) and latest.active:
                 time.sleep(_POLL_SECONDS)
 

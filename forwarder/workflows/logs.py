@@ -1,6 +1,7 @@
 """A task's output: shown as it comes, and stored in bounded pieces, with secrets hidden."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -22,7 +23,8 @@ def hide_secrets(text: str) -> str:
 
 def _secrets() -> list[str]:
     values = [value for name, value in os.environ.items() if name.startswith(SECRET_PREFIX)]
-    lines = {line.strip() for value in values for line in value.splitlines()} - {""}
+    # Output comes a line at a time. A line such as the `{` of a JSON key file tells nothing.
+    lines = {line.strip() for value in values for line in value.splitlines() if re.search(r"\w", line)}
     return sorted(lines | {quote(line, safe="") for line in lines}, key=len, reverse=True)
 
 

@@ -10,6 +10,7 @@ from forwarder.errors import ConfigError
 from forwarder.log import log
 from forwarder.workflows import sessions
 from forwarder.workflows.engine import Engine
+from forwarder.workflows.language import templates
 from forwarder.workflows.plans import Request
 from forwarder.workflows.project import Workflow
 from forwarder.workflows.schedules import Schedule
@@ -35,6 +36,9 @@ class Scheduler:
                     _cursors()
 
     def run(self) -> NoReturn:
+        for workflow in self._load()[0]:  # Else an alert's missing secret shows only when it is needed.
+            for name in sorted(templates.unset_secrets(workflow.root)):
+                log.warning("a secret is not set", workflow=workflow.name, variable=name)
         self._engine.adopt()
         next_tick = self.tick(int(time.time()))
         log.info("scheduling", project=str(self._engine.project.folder))

@@ -61,6 +61,12 @@ def test_a_fault_in_another_file_names_that_file(flow, text, file):
     assert f"{file}:2: the function nope()" in flow("check", "main.dig").err
 
 
+def test_a_secret_that_is_not_set_is_pointed_out(flow):
+    flow.write("main.dig", FIRST + "_error:\n  http>: ${secret:alert.url}\n")
+    done = flow("check")
+    assert done.code == 0 and "FORWARDER_SECRET_ALERT_URL, which is not set" in done.err
+
+
 def test_a_file_saved_on_windows(flow):
     (flow.folder / "main.dig").write_bytes("\ufeff+a:\r\n  sh>: |\r\n    echo é\r\n".encode())
     assert flow("run", "main.dig", "--dry-run").lines[1:] == ["+main+a  sh>: echo é"]
@@ -79,7 +85,7 @@ def test_the_core_runs_without_the_extras_and_names_them(flow):
     flow.write("main.dig", FIRST)
     done = python(
         "import sys\n"
-        "sys.modules.update(dict.fromkeys(['dbos', 'cronsim', 'dask', 'distributed', 'sqlalchemy', 'jinja2']))\n"
+        "sys.modules.update(dict.fromkeys('dbos cronsim dask distributed sqlalchemy jinja2'.split()))\n"
         "from forwarder.cli.main import run\n"
         "print(run(['run', 'local.yml']), run(['run', 'dask.yml']), run(['flow', 'run', 'main.dig']))",
         flow.folder,

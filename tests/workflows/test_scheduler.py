@@ -95,6 +95,17 @@ def test_two_schedulers_start_each_time_once_and_one_takes_over(flow, scheduler,
     assert_each_second_ran_once(flow)
 
 
+@pytest.mark.parametrize("address", ["postgresql"], indirect=True)
+def test_a_scheduler_exits_when_it_loses_its_lock(flow, scheduler, address, postgresql):
+    flow.write("main.dig", "echo>: x\n")
+    process = scheduler(address)
+    postgresql.sql(
+        "SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_database ON oid = database "
+        "WHERE locktype = 'advisory' AND datname = current_database()"
+    )
+    assert process.wait(60) == 1
+
+
 def is_running(process):
     try:
         return process.status() != psutil.STATUS_ZOMBIE

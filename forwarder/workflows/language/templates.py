@@ -1,5 +1,6 @@
 """Settings with `${...}` in them. What an expression gives is never read as an expression again."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -30,6 +31,16 @@ def check(setting: Any, secrets: bool = False, location: str | None = None) -> N
         return text
 
     _map(setting, check_text, location)
+
+
+def unset_secrets(setting: Any) -> set[str]:
+    """The environment variables that a setting's secrets need and lack."""
+    names = {_secret_variable(match[1]) for match in _MARK.finditer(json.dumps(setting)) if match[1]}
+    return {name for name in names if not os.environ.get(name)}
+
+
+def _secret_variable(key: str) -> str:
+    return SECRET_PREFIX + re.sub("[.-]", "_", key).upper()
 
 
 class Renderer:
@@ -72,7 +83,7 @@ class Renderer:
         return value
 
     def secret(self, key: str) -> str:
-        name = SECRET_PREFIX + re.sub("[.-]", "_", key).upper()
+        name = _secret_variable(key)
         if not (value := os.environ.get(name)):
             raise ConfigError(f"the secret '{key}' is not set; put it in the environment variable {name}")
         return value
