@@ -1,7 +1,6 @@
 """Starting attempts, and taking over from processes that died."""
 
 import contextvars
-import logging
 import secrets
 import threading
 import time
@@ -32,15 +31,6 @@ _POLL_SECONDS = 0.25
 _LOCK_SECONDS = 120
 _PRIORITY_EPOCH = 1_700_000_000
 """A priority has 31 bits."""
-
-
-class _OurLog(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        log.warning("the workflow engine reports a problem", reason=record.getMessage().partition("\n")[0])
-
-
-logging.getLogger("dbos").addHandler(_OurLog(logging.WARNING))
-logging.getLogger("dbos").propagate = False
 
 
 class Engine:

@@ -1,6 +1,7 @@
 """The stored history. Each attempt and each task is a DBOS workflow, and a log is a task's stream."""
 
 import json
+import logging
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -16,6 +17,7 @@ from dbos import error as dbos_errors
 from forwarder.contract import Json
 from forwarder.durable import make_directories
 from forwarder.errors import ConfigError, ForwarderError
+from forwarder.log import log
 from forwarder.workflows.locks import Locks
 from forwarder.workflows.project import Project
 
@@ -26,8 +28,17 @@ UNFINISHED = ["ENQUEUED", "PENDING"]
 Status: TypeAlias = Literal["waiting", "running", "succeeded", "failed", "skipped", "interrupted"]
 
 
+class _OurLog(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        log.warning("the workflow engine reports a problem", reason=record.getMessage().partition("\n")[0])
+
+
+logging.getLogger("dbos").addHandler(_OurLog(logging.WARNING))
+logging.getLogger("dbos").propagate = False
+
+
 class JsonSerializer(Serializer):
-    """In place of pickle: whoever can write to the store can be read without being run."""
+    """In place of pickle, so that reading the history runs no code from it."""
 
     def serialize(self, data: Any) -> str:
         return json.dumps(data, default=str)

@@ -59,6 +59,11 @@ def shared_csv(folder, **ids_by_name):
     return jobs.csv_source(folder, **ids_by_name) | {"path_prefix": str(folder / "in")}
 
 
+def await_file(path, job):
+    wait_for(lambda: path.exists() or job.poll() is not None)
+    assert path.exists(), job.stderr.read()
+
+
 def run_here():
     job = Job(Request(Path("job.yml")))
     result = job.run()
@@ -129,7 +134,7 @@ def test_every_row_arrives_once_at_two_daemons_though_a_worker_is_killed(
     source = NUMBERS | {"tasks": 6, "trouble_at": [2, 2], "hold": str(hold), "log": str(reads)}
     jobs.job(tmp_path, forward(first), copies(second=forward(second)), source=source, **cluster.exec)
     job = forwarder.start("run", "job.yml")
-    wait_for(Path(f"{hold}.reached").exists)
+    await_file(Path(f"{hold}.reached"), job)
 
     def holds_task_two(dask_worker):
         return any(task.key.endswith("-2-0") for task in dask_worker.state.executing), psutil.Process().pid
@@ -145,6 +150,17 @@ def test_every_row_arrives_once_at_two_daemons_though_a_worker_is_killed(
     assert job.returncode == 0 and "a task runs again" in errors, errors
     assert reads.read_text().split().count("2") == 5
     assert ids(first.folder / "out") == ids(second.folder / "out") == list(range(180))
+
+
+def test_the_workers_stop_the_tasks_of_a_killed_job(cluster, tmp_path, forwarder):
+    endless = NUMBERS | {"pages": 10**9, "log": str(tmp_path / "reads")}
+    jobs.job(tmp_path, {"type": "null"}, source=endless, **cluster.exec)
+    job = forwarder.start("run", "job.yml")
+    await_file(tmp_path / "reads", job)
+    job.kill()
+    wait_for(
+        lambda: not any(cluster.client.run(lambda dask_worker: len(dask_worker.state.executing)).values())
+    )
 
 
 def test_with_no_address_the_cluster_is_local_and_ends_with_the_job(tmp_path, forwarder):

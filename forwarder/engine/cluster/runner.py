@@ -83,7 +83,7 @@ class ClusterRunner(TaskRunner):
 
     def _connect(self) -> None:
         address = self._config.exec.address
-        logging.getLogger("distributed").setLevel(logging.ERROR)
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # Its errors reach us as exceptions.
         try:
             client = distributed.Client(
                 address or self._start_cluster(),
