@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import DEVNULL
 
 from forwarder.contract import Json
 from forwarder.durable import make_directories
@@ -53,11 +54,17 @@ class Action:
         return {}
 
     def _sh(self, sh: options.Sh, pieces: Sequence[Piece]) -> None:
-        script, values = quoting.script(pieces, any(Path(word).name in _POSIX_SHELLS for word in sh.shell))
-        with tempfile.TemporaryFile() as file:  # On stdin, a command that reads would swallow the rest.
+        program = sh.shell[1:] if Path(sh.shell[0]).name == "env" else sh.shell
+        posix = bool(program) and Path(program[0]).name in _POSIX_SHELLS
+        script, values = quoting.script(pieces, posix)
+        with tempfile.TemporaryFile() as file:
             file.write(os.fsencode(script + "\n"))
             file.seek(0)
-            code = self._process([*sh.shell, f"/dev/fd/{file.fileno()}"], sh.env | values, file.fileno())
+            # On a shell's stdin, a command that reads would swallow the rest of the script.
+            if posix and not any(re.match(r"-[a-z]*s", word) for word in program):
+                code = self._process([*sh.shell, f"/dev/fd/{file.fileno()}"], sh.env | values, file.fileno())
+            else:
+                code = self._process(sh.shell, sh.env | values, stdin=file.fileno())
         if code:
             raise ForwarderError(_ending("the command", code))
 
@@ -75,7 +82,7 @@ class Action:
             raise ForwarderError("; ".join(told.get("errors", [])) or _ending("the job", code))
         return {"rows": told.get("destinations", [])}
 
-    def _process(self, command: list[str], extra: Json, *descriptors: int) -> int:
+    def _process(self, command: list[str], extra: Json, *descriptors: int, stdin: int = DEVNULL) -> int:
         folder = (self.project.folder / self.placed["folder"]).absolute()
         environment = dict(os.environ)
         for name, value in self.placed["variables"].items():
@@ -88,7 +95,7 @@ class Action:
         identity = f"{self.placed['variables']['session_uuid']}{self.placed['name']}"
         make_directories(self.project.state, 0o700)
         lock = self.project.state / "tasks" / hashlib.sha256(identity.encode()).hexdigest()[:32]
-        return processes.run(command, folder, environment, lock, self.log, descriptors)
+        return processes.run(command, folder, environment, lock, self.log, descriptors, stdin)
 
 
 def _ending(subject: str, code: int) -> str:

@@ -26,6 +26,7 @@ def run(
     lock_path: Path,
     log: TaskLog,
     descriptors: Sequence[int],
+    stdin: int,
 ) -> int:
     """Gives the exit code. All that the process starts inherits the lock, even if it leaves the group."""
     make_directories(lock_path.parent)
@@ -49,7 +50,7 @@ def run(
             command,
             cwd=folder,
             env=environment,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=pipe,
             stderr=subprocess.STDOUT,
             process_group=guard.pid,

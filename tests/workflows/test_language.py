@@ -122,6 +122,24 @@ def test_where_a_value_cannot_be_quoted_it_must_be_plain(script, posix):
         quoting.script(Renderer({"v": "a'b"}).pieces(script), posix)
 
 
+@pytest.mark.parametrize(
+    ("script", "value", "printed"),
+    [
+        ("for t in ${v}; do printf [$t]; done", "users orders", "[users][orders]"),
+        ("${v} c", "printf [%s] a", "[a][c]"),
+        ('printf [%s] ${v} "${v}"', "*.csv", "[a.csv][*.csv]"),
+        ("printf %s ${v}", "~/x", "/somewhere/x"),
+        ('A=${v}; printf %s "$A"', "a printf b", "a printf b"),
+        ("cat <<'END'\n'${v}'\nEND", "2026-01-31 07:00:00", "'2026-01-31 07:00:00'\n"),
+    ],
+)
+def test_words_and_patterns_mean_what_they_would_if_pasted(script, value, printed, tmp_path):
+    (tmp_path / "a.csv").touch()
+    text, variables = quoting.script(Renderer({"v": value}).pieces(script), posix=True)
+    environment = os.environ | variables | {"HOME": "/somewhere"}
+    assert subprocess.check_output(["/bin/sh", "-c", text], env=environment, cwd=tmp_path).decode() == printed
+
+
 def test_a_value_stays_one_part_of_a_url_or_path():
     renderer = Renderer({"base": "http://h:1/a", "host": "h:1", "v": "a/b?c&d=#", "up": ".."})
     assert (

@@ -56,6 +56,14 @@ def test_variables_includes_and_generated_tasks(flow):
     assert flow.run(text, *params).lines == []
 
 
+def test_a_program_that_takes_its_script_on_stdin_gets_it(flow):
+    done = flow.run("""
+        +a: {sh>: echo a, shell: [sh, -es]}
+        +b: {sh>: "b ${session_local_time}", shell: [cat, "-"]}
+    """)
+    assert done.lines == ["a", "b 2026-01-31 00:00:00"]
+
+
 def test_parallel_tasks_run_together_in_batches(flow):
     done = flow.run("""
         _parallel: {limit: 2}

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from urllib.parse import quote
 
 from forwarder.errors import ConfigError
+from forwarder.log import log
 from forwarder.workflows.language.templates import Piece
 
-_PLAIN = re.compile(r"[\w@%+=:,./-]*")
+_PLAIN = re.compile(r"[\w@%+=:,./~-]*")
+_WORDS = re.compile(r"[\w@%+=:,./~*? -]*")
+"""No language takes these for a quote or for the end of a statement."""
 _SYNTAX = re.compile(r"""\\.|\$\(|<<<|<<-?[ \t]*(['"\\]?)([A-Za-z_]\w*)['"]?|(?<!\S)#|['"`()\n]""", re.DOTALL)
-_REFERENCES = {"'": "'\"${%s}\"'", '"': "${%s}", "document": "${%s}"}
 _VALUE = "\0"
 
 
@@ -17,7 +19,8 @@ def script(pieces: Sequence[Piece], posix: bool) -> tuple[str, dict[str, str]]:
     """A script, and the environment variables that it needs.
 
     A value that a shell could take for syntax is passed in a variable. A shell does not parse what a
-    variable holds, so even a wrong guess at the quotes around it cannot run it.
+    variable holds, so even a wrong guess at the quotes around it cannot run it. Outside quotes, a list
+    of words and patterns is split and matched, as it would be if it were pasted in.
     """
     values = [piece.text for piece in pieces if piece.is_value and not _PLAIN.fullmatch(piece.text)]
     if any(_VALUE in piece.text for piece in pieces):
@@ -25,14 +28,26 @@ def script(pieces: Sequence[Piece], posix: bool) -> tuple[str, dict[str, str]]:
     outline = "".join(_VALUE if value and not _PLAIN.fullmatch(text) else text for text, value in pieces)
     variables = {f"FORWARDER_VALUE_{number}": value for number, value in enumerate(values, 1)}
     first, *rest = outline.split(_VALUE)
-    for name, context, text in zip(variables, _contexts(outline), rest, strict=True):
-        if not posix or context == "literal document":
-            raise ConfigError(
-                "a value with spaces or punctuation cannot be put into a quoted here-document or a script "
-                "for another language; read it from the environment, where every variable is"
-            )
-        first += _REFERENCES.get(context, '"${%s}"') % name + text
+    for (name, value), context, text in zip(variables.items(), _contexts(outline), rest, strict=True):
+        first += _reference(name, value, context if posix else "literal document") + text
     return first, variables
+
+
+def _reference(name: str, value: str, context: str) -> str:
+    words, reference = _WORDS.fullmatch(value), f"${{{name}}}"
+    if context == "literal document":
+        if words:
+            return value
+        raise ConfigError(
+            "a value with quotes or other punctuation cannot be put into a quoted here-document or a script "
+            "for another program; read it from the environment, where every variable is"
+        )
+    if context == "'":
+        return f"'\"{reference}\"'"
+    if context not in ('"', "document") and not words:
+        log.warning("a value that holds shell syntax is passed to the script as one word, and is not run")
+        return f'"{reference}"'
+    return reference
 
 
 def _contexts(outline: str) -> list[str]:
