@@ -247,7 +247,7 @@ def test_json_keeps_big_integers_mixed_values_and_later_keys():
         (bytes(range(256)) * 4, "not text"),
         ('{"a": 1,}\n', "looks like JSON"),
         ('// made by hand\n[\n {\n  "a": 1,\n  "b": 2\n }\n]', "no comments"),
-        (gzip.compress(CLEAN.encode())[:-9], "data: the gzip data is cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "data: the gzip data is cut short"),
     ],
 )
 def test_what_cannot_be_read_is_named(data, message):

@@ -160,7 +160,10 @@ def test_the_allow_list(site):
     ("message", "reason"),
     [
         (b"\x93\xa1a\xc6\x00\x10\x00\x01", "passes the limit of 100000"),
-        (["a", gzip.compress(numbered(range(20000))), {"compressed": "gzip", "chunk": "c"}], "expands"),
+        (
+            ["a", gzip.compress(numbered(range(20000)), mtime=0), {"compressed": "gzip", "chunk": "c"}],
+            "expands",
+        ),
         (["a", b"\x92\x01\x81\xa1k" + b"\x91" * 200 + b"\x01", {"chunk": "c"}], "nest"),
         (["t" * 2000, numbered([1]), {"chunk": "c"}], "tag is longer"),
     ],

@@ -146,7 +146,7 @@ def test_undecodable_bytes_are_rejects(charset, data, text):
         ("a\n".encode("utf-16-le"), "UTF-16", "UTF-16LE"),
         ("a,b\n".encode("utf-16-le"), "UTF-8", "set charset: UTF-16LE"),
         ("a,b\n".encode("utf-16-be"), "MS932", "set charset: UTF-16BE"),
-        (gzip.compress(b"a\n"), "UTF-8", r"decoders: \[{type: gzip}\]"),
+        (gzip.compress(b"a\n", mtime=0), "UTF-8", r"decoders: \[{type: gzip}\]"),
     ],
 )
 def test_a_file_that_is_plainly_something_else_is_refused(data, charset, message):
