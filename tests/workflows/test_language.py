@@ -126,7 +126,7 @@ def test_where_a_value_cannot_be_quoted_it_must_be_plain(script, posix):
     ("script", "value", "printed"),
     [
         ("for t in ${v}; do printf [$t]; done", "users orders", "[users][orders]"),
-        ("${v} c", "printf [%s] a", "[a][c]"),
+        ("${v} c", "printf %s, a", "a,c,"),
         ('printf [%s] ${v} "${v}"', "*.csv", "[a.csv][*.csv]"),
         ("printf %s ${v}", "~/x", "/somewhere/x"),
         ('A=${v}; printf %s "$A"', "a printf b", "a printf b"),
