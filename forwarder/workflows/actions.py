@@ -26,6 +26,10 @@ _LONGEST_VARIABLE = 100_000
 """In bytes. Linux refuses to start a process that has a much longer one in its environment."""
 
 
+class LoadInDoubt(ForwarderError):
+    """The job failed, but its rows may be at their destinations."""
+
+
 @dataclass(frozen=True)
 class Action:
     placed: plans.Placed
@@ -35,7 +39,7 @@ class Action:
     log: TaskLog
 
     def run(self) -> Json:
-        """Gives what is kept: `stored` variables, and a job's `rows`."""
+        """Gives what is kept: `stored` variables, and what a job loaded."""
         renderer, given = Renderer(self.placed["variables"]), self.placed["task"]["options"]
         match plans.operator_options(self.placed, renderer):
             case options.Echo(command=message):
@@ -79,8 +83,9 @@ class Action:
             report.seek(0)
             told = json.loads(report.read() or "{}")
         if code:
-            raise ForwarderError("; ".join(told.get("errors", [])) or _ending("the job", code))
-        return {"rows": told.get("destinations", [])}
+            failure = LoadInDoubt if code < 0 or told.get("status") == "unfinished" else ForwarderError
+            raise failure("; ".join(told.get("errors", [])) or _ending("the job", code))
+        return {"rows": told["destinations"], "loaded": True, "repeat": told["status"] == "already loaded"}
 
     def _process(self, command: list[str], extra: Json, *descriptors: int, stdin: int = DEVNULL) -> int:
         folder = (self.project.folder / self.placed["folder"]).absolute()

@@ -155,10 +155,9 @@ def show_log(arguments: Namespace) -> int:
             if not tasks:
                 raise ConfigError(f"that attempt has no task '{wanted}'; {nearest(part, names)}")
         for task in tasks:
-            if "reused" in task.outcome:
-                print(f"== {task.name} (its log is in attempt {task.outcome['reused']})")
-            elif text := store.log(task):
-                print(f"== {task.name} ({task.status})\n{text}", end="")
+            if text := store.log(task):
+                earlier = f", from attempt {task.outcome['reused']}" if "reused" in task.outcome else ""
+                print(f"== {task.name} ({task.status}{earlier})\n{text}", end="")
     return 0
 
 

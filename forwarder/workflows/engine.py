@@ -143,8 +143,11 @@ class Engine:
     def _describe(self, request: Request, latest: Attempt | None) -> tuple[str, Json, Json]:
         workflow, session = request.workflow, request.session
         number = latest.number + 1 if latest else 1
-        first = number if latest is None or request.rerun else latest.first
-        identity = {"workflow": workflow.name, "session": session, "number": number, "first": first}
+        first, series = (latest.first, latest.series) if latest else (1, "1")
+        if request.rerun:  # Jobs' receipts outlive a store, whose attempts would count from 1 again.
+            first, series = number, secrets.token_hex(6)
+        identity = {"workflow": workflow.name, "session": session, "number": number}
+        identity |= {"first": first, "series": series}
         attributes = identity | {
             "zone": workflow.zone.key,
             "created": time.time(),

@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
-from functools import lru_cache, partial
-from typing import Any, cast
+from functools import partial
+from typing import cast
 
 from dbos import DBOS, SetWorkflowAttributes, SetWorkflowID, WorkflowHandle
 
@@ -19,13 +19,14 @@ from forwarder.contract import Json
 from forwarder.errors import ConfigError, ForwarderError, describe
 from forwarder.log import log
 from forwarder.workflows import plans, sessions
-from forwarder.workflows.actions import Action
+from forwarder.workflows.actions import Action, LoadInDoubt
 from forwarder.workflows.language.templates import Renderer
 from forwarder.workflows.logs import TaskLog, hide_secrets
 from forwarder.workflows.options import Require, Retry
 from forwarder.workflows.plans import Placed, Plan
 from forwarder.workflows.project import Project
 from forwarder.workflows.store import Attempt, Store, attempt_id
+from forwarder.workflows.successes import successes
 
 _LONGEST_ERROR = 4000
 
@@ -54,7 +55,7 @@ def attempt(order: Json) -> Json:
     about, root = order["attempt"], order["root"]
     label = {"workflow": about["workflow"], "session": root["variables"]["session_time"]}
     log.info("attempt started", **label, attempt=about["number"])
-    outcome = _start(about, root, [0, 0], reuse=True).get_result()
+    outcome = _start(about, root, [0, 0], True, {}).get_result()
     if "error" in outcome:
         log.error("attempt failed", **label, task=outcome["failed"], reason=outcome["error"])
     else:
@@ -63,19 +64,25 @@ def attempt(order: Json) -> Json:
 
 
 @DBOS.workflow(name="task", max_recovery_attempts=None)
-def task(about: Json, placed: Placed, reuse: bool) -> Json:
-    """`reuse` lets an earlier attempt's success stand. The outcome has an `error` if the task failed."""
+def task(about: Json, placed: Placed, reuse: bool, kept: Json) -> Json:
+    """The outcome has an `error` if the task failed.
+
+    `reuse` lets an earlier attempt's success stand. `kept` names the tasks below that a `_retry` passes
+    over, with the variables that each stored. They came before a job that has `loaded`: it will not load
+    again, so a step that empties its table must not run again either.
+    """
     started = DBOS.run_step({"name": "clock"}, time.time)  # On SQLite, DBOS's own times are whole seconds.
-    outcome = _step(placed, partial(_plan, about, placed, reuse))
+    outcome = _step("plan", placed, partial(_plan, about, placed, reuse))
     if "reused" in outcome:
         return outcome | {"times": [started, started]}
-    tries = 0
+    tries, loaded = 0, False
     if "error" not in outcome:
         plan: Plan = outcome["plan"]
-        placed, retry = plan["placed"], Retry(**plan["retry"])
+        placed, retry, unchecked = plan["placed"], Retry(**plan["retry"]), outcome.get("unchecked")
         while True:
             tries += 1
-            outcome = _try(about, plan, tries, reuse and tries == 1)
+            outcome = unchecked or _try(about, plan, tries, reuse and tries == 1, kept)
+            kept, loaded = kept | outcome.get("kept", {}), loaded or outcome.get("loaded", False)
             if "error" not in outcome or tries > retry.limit:
                 break
             log.warning("a task is tried again", task=placed["name"], seconds=retry.wait(tries))
@@ -83,46 +90,56 @@ def task(about: Json, placed: Placed, reuse: bool) -> Json:
     blocks = placed["task"]["blocks"]
     if "_check" in blocks and "error" not in outcome:
         check = plans.below(placed, "^check", blocks["_check"], outcome.get("stored", {}))
-        checked = _start(about, check, [tries + 1, 0], reuse and not outcome.get("ran")).get_result()
+        checked = _start(about, check, [tries + 1, 0], reuse and not outcome.get("ran"), {}).get_result()
         outcome |= {key: checked[key] for key in ("error", "failed") if key in checked}
     if "_error" in blocks and "error" in outcome:
         error = {"error": {"message": outcome["error"], "task": outcome["failed"]}}
         handler = plans.below(placed, "^error", blocks["_error"], outcome.get("stored", {}) | error)
-        _start(about, handler, [tries + 1, 1], reuse=False).get_result()
-    return outcome | {"tries": tries, "times": [started, time.time()]}
+        _start(about, handler, [tries + 1, 1], False, {}).get_result()
+    return outcome | {"tries": tries, "times": [started, time.time()], "kept": kept, "loaded": loaded}
 
 
-def _try(about: Json, plan: Plan, number: int, reuse: bool) -> Json:
+def _try(about: Json, plan: Plan, number: int, reuse: bool, kept: Json) -> Json:
     placed = plan["placed"]
     if placed["task"].get("operator") in plans.ACTIONS:
-        return _step(placed, partial(_act, about, placed, number)) | {"ran": True}
-    stored: Json = {}
-    position, ran = 0, False
+        return _step("try", placed, partial(_act, about, placed, number)) | {"ran": True}
+    whole: Json = {"stored": {}, "kept": {}, "ran": False, "loaded": False}
+    before: Json = {}
     for batch in plan["batches"]:
-        started = [
-            _start(about, plans.subtask(plan, name, stored), [number, position + offset], reuse)
-            for offset, name in enumerate(batch)
-        ]
-        position += len(batch)
-        outcomes = [handle.get_result() for handle in started]
-        for outcome in outcomes:
-            stored = plans.merged(stored, outcome.get("stored", {}))
-            ran = ran or outcome.get("ran", False)
-        if failure := next((outcome for outcome in outcomes if "error" in outcome), None):
-            return {"error": failure["error"], "failed": failure["failed"], "stored": stored}
-    return {"stored": stored, "ran": ran}
+        subtasks = [plans.subtask(plan, name, whole["stored"]) for name in batch]
+        started = {
+            each["name"]: _start(about, each, [number, position], reuse, kept)
+            for position, each in enumerate(subtasks, len(before))
+            if each["name"] not in kept
+        }
+        outcomes = {
+            name: started[name].get_result() if name in started else {"stored": kept[name]}
+            for name in (each["name"] for each in subtasks)
+        }
+        if any(outcome.get("loaded") for outcome in outcomes.values()):
+            whole["kept"] |= before
+            whole["loaded"] = True
+        for name, outcome in outcomes.items():
+            before[name] = outcome.get("stored", {})
+            whole["stored"] = plans.merged(whole["stored"], before[name])
+            whole["kept"] |= outcome.get("kept", {})
+            whole["ran"] |= outcome.get("ran", False)
+        if failure := next((outcome for outcome in outcomes.values() if "error" in outcome), None):
+            return whole | {"error": failure["error"], "failed": failure["failed"]}
+    return whole
 
 
-def _start(about: Json, placed: Placed, order: list[int], reuse: bool) -> WorkflowHandle[Json]:
-    parent, operator = DBOS.workflow_id, placed["task"].get("operator")
+def _start(about: Json, placed: Placed, order: list[int], reuse: bool, kept: Json) -> WorkflowHandle[Json]:
+    name, parent, operator = placed["name"], DBOS.workflow_id, placed["task"].get("operator")
     id = attempt_id(about["workflow"], about["session"], about["number"])
     id += hashlib.sha256(f"{parent}{order}".encode()).hexdigest()[:24]
-    attributes = {"name": placed["name"], "parent": parent, "operator": operator, "order": order}
+    attributes = {"name": name, "parent": parent, "operator": operator, "order": order}
+    below = {other: stored for other, stored in kept.items() if other.startswith((f"{name}+", f"{name}^"))}
     with SetWorkflowID(id), SetWorkflowAttributes(attributes):
-        return DBOS.start_workflow(task, about, placed, reuse)
+        return DBOS.start_workflow(task, about, placed, reuse, below)
 
 
-def _step(placed: Placed, work: Callable[[], Json]) -> Json:
+def _step(name: str, placed: Placed, work: Callable[[], Json]) -> Json:
     def guarded() -> Json:
         try:
             return work()
@@ -133,32 +150,21 @@ def _step(placed: Placed, work: Callable[[], Json]) -> Json:
                 error.location = error.location or placed["task"]["at"]
             message = hide_secrets(describe(error))[:_LONGEST_ERROR]
             log.error("a task failed", task=placed["name"], reason=message)
-            return {"error": message, "failed": placed["name"]}
+            return {"error": message, "failed": placed["name"], "loaded": isinstance(error, LoadInDoubt)}
 
-    outcome: Json = DBOS.run_step({"name": "step"}, guarded)
+    outcome: Json = DBOS.run_step({"name": name}, guarded)
     return dict(outcome)
 
 
 def _plan(about: Json, placed: Placed, reuse: bool) -> Json:
+    earlier = None
     if reuse and placed["task"].get("operator") in plans.ACTIONS and about["first"] < about["number"]:
-        earlier = _successes(host.store, about["workflow"], about["session"], about["first"], about["number"])
-        if placed["name"] in earlier:
+        found = successes(host.store, about["workflow"], about["session"], about["first"], about["number"])
+        if earlier := found.get(placed["name"]):
             log.info("a task has already succeeded", task=placed["name"])
-            return earlier[placed["name"]]
-    return {"plan": plans.make(placed, host.project)}
-
-
-@lru_cache(maxsize=32)
-def _successes(store: Store, workflow: str, session: int, first: int, number: int) -> dict[str, Json]:
-    """The tasks whose last run, in the attempts before this one, succeeded."""
-    last: dict[str, Any] = {}
-    for earlier in range(first, number):
-        for run in store.tasks(attempt_id(workflow, session, earlier)):
-            if run.status == "succeeded":
-                last[run.name] = {"reused": earlier} | run.outcome | {"ran": False}
-            elif run.status == "failed":
-                last.pop(run.name, None)
-    return last
+            if earlier.checked:
+                return earlier.outcome
+    return {"plan": plans.make(placed, host.project), "unchecked": earlier and earlier.outcome}
 
 
 def _act(about: Json, placed: Placed, number: int) -> Json:
@@ -168,20 +174,18 @@ def _act(about: Json, placed: Placed, number: int) -> Json:
         if number > 1:
             output.line(f"[try {number}]")
         if placed["task"]["operator"] == "require>":
-            return _require(placed, output)
+            return _require(placed, number, output)
         with host.slots:
             log.info("task started", task=name, session=variables["session_time"])
-            run_id = f"{about['workflow']}/{about['session']}/{about['first']}/{name}"
+            run_id = f"{about['workflow']}/{about['session']}/{about['series']}/{name}"
             return Action(placed, host.project, run_id, output).run()
 
 
-def _require(placed: Placed, output: TaskLog) -> Json:
+def _require(placed: Placed, number: int, output: TaskLog) -> Json:
     renderer = Renderer(placed["variables"])
-    options, name = (
-        plans.operator_options(placed, renderer),
-        renderer.path(placed["task"]["options"]["require>"]),
-    )
-    ended = host.require(options, name, placed["variables"]["session_time"], str(DBOS.workflow_id))
+    options = plans.operator_options(placed, renderer)
+    name = renderer.path(str(placed["task"]["options"]["require>"]))
+    ended = host.require(options, name, placed["variables"]["session_time"], f"{DBOS.workflow_id} {number}")
     summary = f"{ended.workflow} {ended.status} for the session {sessions.shown(ended.session, ended.zone)}"
     if ended.status != "succeeded" and not options.ignore_failure:
         raise ForwarderError(f"{summary}: {ended.outcome.get('error')}")

@@ -46,6 +46,8 @@ def _notes(task: TaskRun) -> Iterator[str]:
         yield f"from attempt {outcome['reused']}"
     if outcome.get("tries", 1) > 1:
         yield f"{outcome['tries']} tries"
+    if outcome.get("repeat"):
+        yield "already loaded"
     for share in outcome.get("rows", []):
         counts = [f"{share[kind]:,} {kind}" for kind in ("filtered", "rejected") if share[kind]]
         written = "skipped" if share["skipped"] else f"{share['written']:,} written"

@@ -75,7 +75,10 @@ class Scheduler:
 
     def _record(self, workflow: Workflow, schedule: Schedule, session: int, late: int) -> None:
         store, request = self._engine.store, Request(workflow, session, "schedule")
-        if store.latest(workflow.name, session):
+        shown = sessions.shown(session, workflow.zone.key)
+        if latest := store.latest(workflow.name, session):
+            if latest.origin != request.origin:
+                log.warning("a session has already been started", workflow=workflow.name, session=shown)
             return
         options, reason = schedule.options, None
         if options.skip_delayed_by is not None and late > options.skip_delayed_by:
@@ -85,7 +88,6 @@ class Scheduler:
         if reason is None:
             self._engine.enqueue(request)
             return
-        shown = sessions.shown(session, workflow.zone.key)
         log.warning("skipped a session", workflow=workflow.name, session=shown, reason=reason)
         DBOS.retrieve_workflow(self._engine.start(request, None, reason)).get_result(
             polling_interval_sec=0.01

@@ -70,6 +70,8 @@ class Attempt(Entry):
     number: int
     first: int
     """The attempts from this number on share their successes."""
+    series: str
+    """What those attempts have in their jobs' run ids."""
     zone: str
     created: float
     origin: str
@@ -162,13 +164,18 @@ class Store:
 
         return list(walk(attempt))
 
+    def last_try(self, task: TaskRun) -> Json | None:
+        """The outcome of the task's operator, which is stored before its `_check` begins."""
+        steps = self.client.list_workflow_steps(task.id)
+        return next((step["output"] for step in reversed(steps) if step["function_name"] == "try"), None)
+
     def log(self, task: TaskRun) -> str:
+        """For a task that an earlier attempt ran, it is the log of that run."""
         pieces = []
         if task.operator:
-            with suppress(
-                dbos_errors.DBOSStreamTimeoutError
-            ):  # The task has not ended, and that is all so far.
-                for piece in self.client.read_stream(task.id, "log", timeout_seconds=0.01):
+            source = task.outcome.get("source", task.id)
+            with suppress(dbos_errors.DBOSStreamTimeoutError):  # It has not ended: that is all so far.
+                for piece in self.client.read_stream(source, "log", timeout_seconds=0.01):
                     pieces.append(piece)
         if task.outcome.get("failed") == task.name:
             pieces.append(f"error: {task.outcome['error']}\n")

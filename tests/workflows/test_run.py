@@ -124,6 +124,7 @@ def test_retry_history_and_log(flow):
 
     listed = [line.split()[2:4] for line in flow("history").lines[1:]]
     assert listed == [["3", "succeeded"], ["2", "succeeded"], ["1", "failed"]]
+    assert flow("log", "main", "+a", "--attempt", "2").lines[1:] == ["said"]
     assert "from attempt 1" in flow("history", "main", "--attempt", "2").out
     assert flow("log", "main", "+a").lines == ["== +main+a (succeeded)", "said"]
     assert (
@@ -162,10 +163,11 @@ def test_require_starts_a_session_once(flow):
         +earlier: {require>: base, session_time: "2026-01-01T00:00:00Z", params: {p: y}}
         +again: {require>: base, rerun_on: all, params: {p: z}}
         +ignored: {require>: bad, ignore_failure: true}
-        +needed: {require>: bad, rerun_on: failed}
+        +needed: {require>: bad, rerun_on: failed, _retry: 1}
     """)
     ran = [line for line in done.lines if "for the session" not in line]
-    assert ran == ["base 2026-01-31 x", "base 2026-01-01 y", "base 2026-01-31 z", "bad"]
+    assert ran == ["base 2026-01-31 x", "base 2026-01-01 y", "base 2026-01-31 z", "bad", "[try 2]"]
+    assert len(flow("history", "bad").lines[1:]) == 3
     assert done.code == 1 and "error: +main+needed: bad failed for the session" in done.err
 
 
@@ -212,7 +214,7 @@ def test_a_long_log_keeps_its_start_and_its_end(capsys):
     assert len(stored) < logs.HEAD + logs.TAIL + 100 < len(capsys.readouterr().out)
 
 
-def test_a_job_sees_the_variables_and_a_retried_group_does_not_load_it_twice(flow):
+def test_a_job_sees_the_variables_and_a_retried_group_neither_repeats_nor_undoes_its_load(flow):
     flow.write(
         "job.yml",
         """
@@ -226,13 +228,33 @@ def test_a_job_sees_the_variables_and_a_retried_group_does_not_load_it_twice(flo
     text = """
         _retry: 1
         _export: {n: 7}
-        +load: {embulk>: job.yml}
+        +table:
+          +clear: {sh>: rm -f out.db}
+          +load: {embulk>: job.yml}
         +flaky: {sh>: "test -e seen || ! touch seen"}
     """
     done = flow.run(text, "-p", 'text=a", b: [${n}')
     assert done.code == 0, done.err
     assert query(flow.folder / "out.db", "SELECT * FROM t") == [(7, 'a", b: [${n}')]
-    assert "out: 1 written" in flow("history", "main", "--session", "last").out
+    assert "already loaded; out: 1 written" in flow("history", "main", "--session", "last").out
+
+    # The job's receipt is still there when the history is not.
+    shutil.rmtree(flow.folder / ".forwarder/flow")
+    assert flow.run(text, "-p", "text=again", "--rerun").code == 0
+    assert query(flow.folder / "out.db", "SELECT * FROM t") == [(7, "again")]
+
+
+def test_what_succeeded_only_before_its_group_began_again_is_not_skipped(flow):
+    text = """
+        _retry: 1
+        +clear: {sh>: "rm -f rows; echo >> count; test $(wc -l < count) != 2"}
+        +fill: {sh>: echo row >> rows}
+        +verify: {sh>: test -e mended}
+    """
+    assert flow.run(text).code == 1
+    (flow.folder / "mended").touch()
+    assert flow.run(text).code == 0
+    assert flow.lines("rows") == ["row"]
 
 
 def test_a_history_of_another_format_is_refused(flow):

@@ -115,7 +115,10 @@ def is_running(process):
 
 def test_a_killed_run_goes_on_without_overlapping_a_process_that_left_its_group(flow, forwarder):
     flow.write("slow.sh", f"echo begin >> trace; {HOLD}; echo end >> trace\n")
-    flow.write("main.dig", "+a: {sh>: echo a >> trace}\n+b: {sh>: setsid -w sh slow.sh}\n")
+    flow.write(
+        "main.dig",
+        "+a: {sh>: echo a >> trace}\n+b: {sh>: echo b >> trace, _check: {sh>: setsid -w sh slow.sh}}",
+    )
     (flow.folder / "hold").touch()
     try:
         first = forwarder.start("flow", "run", "main.dig")
@@ -130,7 +133,7 @@ def test_a_killed_run_goes_on_without_overlapping_a_process_that_left_its_group(
     finally:
         (flow.folder / "hold").unlink()
     assert second.wait() == 0
-    assert flow.lines("trace") == ["a", "begin", "end", "begin", "end"]
+    assert flow.lines("trace") == ["a", "b", "begin", "end", "begin", "end"]
 
 
 @contextmanager
