@@ -82,4 +82,13 @@ def configure(level: str = "info", path: str | Path | None = None) -> None:
     )
 
 
+def reopen() -> None:
+    """Follow the log's path to a new file, as after a rotation. If that fails, the old file goes on."""
+    if settings["path"]:
+        try:
+            configure(**settings)
+        except ConfigError as error:
+            log.warning("the log stays in its old file", error=describe(error))
+
+
 configure()

@@ -7,7 +7,7 @@ from pathlib import Path
 from ssl import SSLContext
 
 from forwarder.errors import ConfigError, describe
-from forwarder.log import log
+from forwarder.log import log, reopen
 from receiver.broker import Broker
 from receiver.config import ListenOptions, ReceiverOptions
 from receiver.network.server import Server
@@ -52,6 +52,7 @@ class Reloader:
         while True:
             await self._asked.wait()
             self._asked.clear()
+            await asyncio.to_thread(reopen)
             try:
                 await self._reload(broker, server)
             except Exception as error:

@@ -142,6 +142,21 @@ def test_a_bad_config_is_refused_in_one_line(site, text, cause):
     assert site.await_records(1) == [{"n": 1}]
 
 
+def test_a_rotated_log_is_opened_again(site):
+    site.start()
+    rotated = site.log_path.rename("log.1")
+    site.log_path.mkdir()  # It cannot be opened, so the old file goes on.
+    site._loop.call_soon_threadsafe(site.daemon.reloader.ask)
+    until(lambda: "reloaded" in rotated.read_text())
+    assert "the log stays in its old file" in rotated.read_text()
+    site.log_path.rmdir()
+    site.log_path.touch()
+    site.config.write_text("")
+    assert site.reload()
+    assert [line["level"] for line in site.logged("")] == ["error"]
+    assert "refused" not in rotated.read_text()
+
+
 def test_settings_that_need_a_restart_are_named_until_they_are_put_back(site):
     site.start()
     site.reload(route("new"), listen={"port": 1}, data_dir="elsewhere", journal={"max_size": "1GiB"})
