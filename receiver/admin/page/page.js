@@ -71,7 +71,7 @@ function figures({ metrics: m, history }) {
       `${count(m.received_records_total)} records, ${count(m.job_received_rows_total)} rows of jobs`,
     ),
     figure("Journal", size(m.journal_bytes), meter, `of ${size(m.journal_max_bytes)}`),
-    figure("Acks, 99% since the start", ackTime(m.ack_seconds), `${count(m.repeated_chunks_total)} resends dropped`),
+    figure("Acks, 99% since the start", ackTime(m.ack_seconds), `resends dropped: ${count(m.repeated_chunks_total)}`),
     figure("Agents", m.paused || !m.ready ? "paused" : "flowing", `paused ${duration(waited)} in all`),
     figure("Disk free", size(m.disk_free_bytes), memory && `${size(memory)} of memory in use`),
   ];
