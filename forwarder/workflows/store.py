@@ -22,7 +22,10 @@ from forwarder.workflows.locks import Locks
 from forwarder.workflows.project import Project
 
 APPLICATION, FORMAT = "forwarder-flow", "format-1"
-"""The format also covers the order of a task's steps, which DBOS replays."""
+"""DBOS resumes only what has its application version, so that is the format and not the release.
+
+The format also covers a task's arguments and the names and order of its steps, which DBOS replays.
+"""
 UNFINISHED = ["ENQUEUED", "PENDING"]
 
 Status: TypeAlias = Literal["waiting", "running", "succeeded", "failed", "skipped", "interrupted"]
@@ -105,8 +108,7 @@ class Store:
                 raise ConfigError(f"there is no history at {path}; see --project and --store")
             if not path.exists():
                 self._create_file(path)
-        if create:
-            DBOS.migrate(self.url)
+        DBOS.migrate(self.url)  # Readers too: an older DBOS may have written it.
         self.client = DBOSClient(
             system_database_url=self.url,
             serializer=JsonSerializer(),
