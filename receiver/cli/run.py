@@ -4,13 +4,14 @@ import argparse
 
 import uvloop
 
-from receiver import data_dir
+from receiver import data_dir, memory
 from receiver.daemon import serve
 from receiver.routes import ReceiverConfig
 
 
 def run(arguments: argparse.Namespace, config: ReceiverConfig) -> int:
     config.check()
+    memory.keep_level()
     with data_dir.lock(config.data_dir):
         uvloop.run(serve(config))
     return 0

@@ -1,0 +1,26 @@
+"""Keeping the memory of a process that runs for months level with what it uses."""
+
+import ctypes
+import gc
+import threading
+import time
+
+_M_ARENA_MAX = -8
+_TRIM_SECONDS = 5
+
+
+def keep_level() -> None:
+    """Call it once the libraries are imported, and before any thread is started."""
+    # Start-up collects rarely. Left so, what connections and reloads discard would pile up for an hour.
+    gc.freeze()
+    gc.set_threshold(700, 10, 10)
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "malloc_trim"):  # glibc, where each thread's arena would keep its own high-water mark
+        libc.mallopt(_M_ARENA_MAX, 1)
+        threading.Thread(target=_trim, args=[libc], name="trim", daemon=True).start()
+
+
+def _trim(libc: ctypes.CDLL) -> None:
+    while True:
+        time.sleep(_TRIM_SECONDS)
+        libc.malloc_trim(0)
