@@ -3,6 +3,9 @@ BIN := .venv/bin
 INSTALL ?= $(BIN)/python -m pip install --quiet --disable-pip-version-check
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard protocol/native/c/*)
 
+# Tests and benchmarks start the commands hundreds of times, and each start would compile every module anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench docs
 
 demo: .venv/installed
