@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -23,6 +24,9 @@ _VERBS = {
 def main() -> NoReturn:
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # An early one waits for the daemon's handler.
     startup.tune_process()
+    os.environ.setdefault(
+        "ARROW_DEFAULT_MEMORY_POOL", "system"
+    )  # The one that `receiver.memory` keeps level.
     try:
         startup.leave(execute(sys.argv[1:]))
     except KeyboardInterrupt:  # while the libraries load
