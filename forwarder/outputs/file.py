@@ -18,7 +18,8 @@ from forwarder.errors import ForwarderError
 from forwarder.formats.sink import FileFormat, FileFormatOptions
 from forwarder.log import log
 from forwarder.outputs.file_names import FileNames
-from forwarder.pages import Page, is_records
+from forwarder.outputs.file_writer import FileWriter
+from forwarder.pages import Page
 
 _COMMITTING = ".committing"
 """Once this marker exists, a staged file that is gone has been renamed, not lost."""
@@ -61,7 +62,7 @@ class FileOutput(Output):
             raise ForwarderError(f"cannot write to {stage.parent}: {reason}") from None
 
     def open(self, txn: Transaction, task: Task) -> Writer:
-        return _FileWriter(self._format, self._names, self._stage(txn), txn, task)
+        return _DiskWriter(self._format, self._names, self._stage(txn), txn, task)
 
     def prepare(self, txn: Transaction, reports: Sequence[Json]) -> None:
         targets = set()
@@ -145,72 +146,43 @@ class _StagedFile:
                 self._write_back()
             return [self.path.name, self.target, self.file.tell()]
 
+    def discard(self) -> None:
+        with suppress(OSError):
+            self.file.close()
+        self.path.unlink(missing_ok=True)
 
-class _FileWriter(Writer):
+
+class _DiskWriter(FileWriter):
     def __init__(
         self, format: FileFormat, names: FileNames, stage: Path, txn: Transaction, task: Task
     ) -> None:
-        self._format = format
-        self._names = names
-        self._stage = stage
-        self._txn = txn
-        self._task = task
-        self._open: dict[str, _StagedFile] = {}
-        self._finished: list[list[str | int]] = []
-        self._helper = ThreadPoolExecutor(1, "writing")
-        self._writing: Future[None] | None = None
-        if not txn.hosted:  # As in Embulk, a job's task leaves a file even if it has no rows.
-            self._file(names.prefix(txn))
+        def start(prefix: str, number: int) -> _StagedFile:
+            target = os.path.relpath(names.name(txn, prefix, task.index, number), stage.parent)
+            return _StagedFile(stage / f".{task.index}.{task.attempt}.{number}", target, format, txn.schema)
 
-    def write(self, page: Page) -> None:
-        if is_records(page.schema):
-            self.write_events(page, page)
-        else:
-            self._file(self._names.prefix(self._txn)).write(page)
+        super().__init__(names, txn, start, _MOST_OPEN_FILES)
+        self._stage = stage
+        self._thread = ThreadPoolExecutor(1, "writing")
+        self._writing: Future[None] | None = None
 
     def write_events(self, page: Page, events: Page) -> None:
         """A route has only one task, so another core writes each large page while it filters the next."""
         self._wait()
         if page.num_rows >= _ROWS_WORTH_A_THREAD:
-            self._writing = self._helper.submit(self._write_events, page, events)
+            self._writing = self._thread.submit(super().write_events, page, events)
         else:
-            self._write_events(page, events)
+            super().write_events(page, events)
 
-    def _write_events(self, page: Page, events: Page) -> None:
-        for prefix, rows in self._names.split(page, events):
-            self._file(prefix).write(rows)
+    def finish(self) -> Json:
+        self._wait()
+        report = super().finish()
+        sync_directory(self._stage)
+        return report
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        super().close()
 
     def _wait(self) -> None:
         if self._writing:
             self._writing.result()
-
-    def finish(self) -> Json:
-        self._wait()
-        while self._open:
-            self._finish_oldest()
-        sync_directory(self._stage)
-        return {"files": self._finished}
-
-    def close(self) -> None:
-        self._helper.shutdown()
-        for staged in self._open.values():
-            with suppress(OSError):
-                staged.file.close()
-            staged.path.unlink(missing_ok=True)
-
-    def _file(self, prefix: str) -> _StagedFile:
-        if prefix not in self._open:
-            if len(self._open) >= _MOST_OPEN_FILES:
-                self._finish_oldest()
-            number = len(self._finished) + len(self._open)
-            target = os.path.relpath(
-                self._names.name(self._txn, prefix, self._task.index, number), self._stage.parent
-            )
-            path = self._stage / f".{self._task.index}.{self._task.attempt}.{number}"
-            self._open[prefix] = _StagedFile(path, target, self._format, self._txn.schema)
-        return self._open[prefix]
-
-    def _finish_oldest(self) -> None:
-        prefix = next(iter(self._open))
-        self._finished.append(self._open[prefix].finish())
-        del self._open[prefix]

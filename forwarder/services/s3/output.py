@@ -11,11 +11,12 @@ from pydantic import Field, field_validator
 
 from forwarder import faults
 from forwarder.config.options import LocalPath, Size
-from forwarder.contract import FormatWriter, Json, Output, Task, Transaction, Writer
+from forwarder.contract import Json, Output, Task, Transaction, Writer
 from forwarder.errors import ForwarderError
 from forwarder.formats.sink import FileFormat, FileFormatOptions
 from forwarder.outputs.file_names import FileNames
-from forwarder.pages import Page, is_records
+from forwarder.outputs.file_writer import FileWriter
+from forwarder.pages import Page
 from forwarder.services.s3.bucket import Bucket
 from forwarder.services.s3.options import BucketOptions
 from forwarder.services.s3.upload import Staged, Upload, complete, discard, waiting_parts
@@ -89,11 +90,14 @@ class S3Output(Output):
             self._bucket.call(operation, Key=key, UploadId=trial)
 
     def open(self, txn: Transaction, task: Task) -> Writer:
-        def start(prefix: str, number: int) -> Upload:
+        def start(prefix: str, number: int) -> _Object:
             key, options = self._names.name(txn, prefix, task.index, number), self.options
-            return Upload(self._bucket, key, txn.key, options.part_size, options.tmp_path, **self._settings())
+            upload = Upload(
+                self._bucket, key, txn.key, options.part_size, options.tmp_path, **self._settings()
+            )
+            return _Object(upload, self._format, txn.schema)
 
-        return _S3Writer(self._format, self._names, txn, start)
+        return FileWriter(self._names, txn, start, _MOST_OPEN_FILES)
 
     def prepare(self, txn: Transaction, reports: Sequence[Json]) -> None:
         files = _files(reports)
@@ -126,48 +130,18 @@ def _for_each(files: Sequence[Staged], action: Callable[[Staged], object]) -> No
         list(threads.map(action, files))
 
 
-class _S3Writer(Writer):
-    def __init__(
-        self, format: FileFormat, names: FileNames, txn: Transaction, start: Callable[[str, int], Upload]
-    ) -> None:
-        self._format = format
-        self._names = names
-        self._txn = txn
-        self._start = start
-        self._open: dict[str, tuple[Upload, FormatWriter]] = {}
-        self._finished: list[list[str]] = []
-        if not txn.hosted:  # As in Embulk, a job's task leaves an object even if it has no rows.
-            self._file(names.prefix(txn))
+class _Object:
+    def __init__(self, upload: Upload, format: FileFormat, schema: pa.Schema) -> None:
+        self._upload = upload
+        self._writer = format.open(cast(BinaryIO, upload), schema)
 
     def write(self, page: Page) -> None:
-        if is_records(page.schema):
-            self.write_events(page, page)
-        else:
-            self._file(self._names.prefix(self._txn)).write(page)
+        self._writer.write(page)
 
-    def write_events(self, page: Page, events: Page) -> None:
-        for prefix, rows in self._names.split(page, events):
-            self._file(prefix).write(rows)
+    def finish(self) -> list[str]:
+        with self._upload:
+            self._writer.finish()
+            return list(self._upload.finish())
 
-    def finish(self) -> Json:
-        while self._open:
-            self._finish_oldest()
-        return {"files": self._finished}
-
-    def close(self) -> None:
-        for upload, _ in self._open.values():
-            upload.close()
-
-    def _file(self, prefix: str) -> FormatWriter:
-        if prefix not in self._open:
-            if len(self._open) >= _MOST_OPEN_FILES:
-                self._finish_oldest()
-            upload = self._start(prefix, len(self._finished) + len(self._open))
-            self._open[prefix] = upload, self._format.open(cast(BinaryIO, upload), self._txn.schema)
-        return self._open[prefix][1]
-
-    def _finish_oldest(self) -> None:
-        upload, writer = self._open.pop(next(iter(self._open)))
-        with upload:
-            writer.finish()
-            self._finished.append(list(upload.finish()))
+    def discard(self) -> None:
+        self._upload.close()
