@@ -18,6 +18,8 @@ from forwarder.workflows.schedules import Schedule
 RELOAD_SECONDS = 30
 _ADOPT_SECONDS = 2
 _SESSIONS_PER_TICK = 100
+_ABSENCE_SECONDS = 3600
+"""How long a missing file keeps its place, as a deployment may take it away for a moment."""
 _CURSORS = "cursors"
 
 
@@ -51,10 +53,15 @@ class Scheduler:
     def tick(self, now: int) -> int:
         """Record every session that is due, and give the time of the next tick."""
         client, next_tick = self._engine.store.client, now + RELOAD_SECONDS
-        workflows, broken = self._load()
+        workflows, broken, present = self._load()
         with self._engine.deciding():
             known = client.list_workflows(workflow_ids=[_CURSORS])[0].attributes or {}
-            cursors = {name: known.get(name, now) for name in broken}  # They catch up once they are mended.
+            cursors = {
+                name: cursor
+                for name, cursor in known.items()
+                if name not in present and now - cursor <= _ABSENCE_SECONDS
+            }
+            cursors |= {name: known.get(name, now) for name in broken}  # They catch up once they are mended.
             for workflow in workflows:
                 schedule = workflow.schedule
                 assert schedule is not None
@@ -93,10 +100,10 @@ class Scheduler:
             polling_interval_sec=0.01
         )
 
-    def _load(self) -> tuple[list[Workflow], list[str]]:
-        """The scheduled workflows, and the names of the files that cannot be read."""
-        workflows, problems = [], {}
-        for path in self._engine.project.files():
+    def _load(self) -> tuple[list[Workflow], list[str], set[str]]:
+        """The scheduled workflows, the names of the files that cannot be read, and those of all files."""
+        workflows, problems, paths = [], {}, self._engine.project.files()
+        for path in paths:
             try:
                 workflows.append(self._engine.project.load(path))
             except ConfigError as error:
@@ -104,4 +111,5 @@ class Scheduler:
                 if str(error) not in self._problems:
                     log.error("a workflow is not scheduled until it is mended", reason=str(error))
         self._problems = set(problems.values())
-        return [workflow for workflow in workflows if workflow.schedule], list(problems)
+        scheduled = [workflow for workflow in workflows if workflow.schedule]
+        return scheduled, list(problems), {path.stem for path in paths}

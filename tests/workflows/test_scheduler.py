@@ -169,3 +169,22 @@ def test_catching_up_and_skipping(flow):
         assert set(statuses("all").values()) == {"succeeded"}
         assert sessions_of(flow, "a") == [NOON + hours * HOUR for hours in range(6)]
         assert statuses("slow") and statuses("late")
+
+
+def test_a_file_that_is_away_for_a_deployment_catches_up_and_one_long_removed_does_not(flow):
+    hourly = 'schedule: {hourly>: "00:00"}\necho>: x\n'
+    flow.write("main.dig", hourly)
+    with by_hand(flow) as (scheduler, statuses):
+        scheduler.tick(NOON - 10)
+        (flow.folder / "main.dig").unlink()
+        scheduler.tick(NOON)
+        flow.write("main.dig", hourly)
+        scheduler.tick(NOON + 30)
+        assert statuses("main") == {0: "succeeded"}
+
+        (flow.folder / "main.dig").unlink()
+        scheduler.tick(NOON + 2 * HOUR)
+        flow.write("main.dig", hourly)
+        scheduler.tick(NOON + 3 * HOUR - 10)
+        scheduler.tick(NOON + 3 * HOUR)
+        assert statuses("main") == {0: "succeeded", 3: "succeeded"}
