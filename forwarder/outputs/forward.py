@@ -2,13 +2,13 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import pyarrow as pa
 
+from forwarder.client.background import HeadStart, in_thread
 from forwarder.client.calls import Calls, Elsewhere
 from forwarder.client.connection import Unreachable
 from forwarder.client.options import ForwardOptions
@@ -72,7 +72,7 @@ class ForwardOutput(Relay):
 
     def open(self, txn: Transaction, task: Task) -> Writer:
         if not self._is_plain(txn):
-            return PageWriter(self._calls(txn), task)
+            return HeadStart(partial(PageWriter, self._calls(txn), task), self.options.window)
         from forwarder.client.rows import RowWriter
 
         tag = self.options.tag if is_records(txn.schema) else self._calls(txn).tag
@@ -173,7 +173,7 @@ class ForwardOutput(Relay):
         self, call: Callable[[Server], Json | None]
     ) -> tuple[dict[Server, Json | None], Unreachable | None]:
         """Ask all servers at once. Gives the answers, and one error for those that could not be reached."""
-        pending = {server: _in_thread(partial(call, server)) for server in self._servers.all}
+        pending = {server: in_thread(partial(call, server)) for server in self._servers.all}
         answers, reasons = {}, []
         for server, future in pending.items():
             try:
@@ -183,17 +183,3 @@ class ForwardOutput(Relay):
                 self._servers.mark_down(server, error)
                 reasons.append(str(error))
         return answers, Unreachable("; ".join(reasons)) if reasons else None
-
-
-def _in_thread(call: Callable[[], Json | None]) -> "Future[Json | None]":
-    """Unlike a pool's, this thread is never waited for when a signal ends the job."""
-    future: Future[Json | None] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(call())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future

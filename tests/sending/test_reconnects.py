@@ -49,7 +49,8 @@ def test_an_idle_task_outlasts_every_timeout_and_each_cut_gets_its_own_retries(d
     with Proxy(receiver.port, delay=0.05) as proxy:
 
         def cut(writer):
-            writer._connection._socket.shutdown(socket.SHUT_WR)  # So the very next send fails.
+            connection = writer._caught_up.result()._connection
+            connection._socket.shutdown(socket.SHUT_WR)  # So the very next send fails.
 
         def idle_then_cut(writer):
             time.sleep(2.2)
