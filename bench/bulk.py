@@ -57,9 +57,23 @@ def irregular(bench: Bench) -> Result:
 
 def round_trip(bench: Bench) -> Result:
     log, near, far = csv_log(bench.cache, bench.scaled(ROWS)), "a proxy with no delay", "a 50 ms round trip"
+    # A small and a large job tell the calls' fixed cost from what the delay costs each row.
+    logs = {
+        "": log,
+        ", a small job": _warm_up_log(bench),
+        ", ten times the input": csv_log(bench.cache, 10 * log.rows),
+    }
+    delays = {near: 0.0, far: 0.05}
     with _bulk_job(bench) as run:
-        samples = bench.interleave({near: partial(run, log, 0.0), far: partial(run, log, 0.05)})
-    return Result("A slow link", throughput(samples), ratios(samples, near, {far: f"Bulk job, {far}"}))
+        samples = bench.interleave(
+            {link + size: partial(run, logs[size], delays[link]) for size in logs for link in delays}
+        )
+    found = [
+        ratio
+        for size in logs
+        for ratio in ratios(samples, near + size, {far + size: f"Bulk job, {far}{size}"})
+    ]
+    return Result("A slow link", throughput(samples), found)
 
 
 def fan_out(bench: Bench) -> Result:

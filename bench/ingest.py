@@ -10,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
-from bench import fluent_bit
+from bench import disk, fluent_bit
 from bench.checks import Digest, Failed, consume, digest, published
 from bench.configs import DROP_AGENT, DROP_FOURS, OURS, files, one_route
 from bench.data import as_json_lines, slices
@@ -21,6 +21,7 @@ from tests.support.servers import free_port
 
 ROWS = 2_000_000
 OURS_FLUSHING = f"{OURS}, flush_interval {fluent_bit.FLUSH_SECONDS}"
+DISK_ALONE = "the disk alone"
 ROUTE = one_route(files("jsonl"), DROP_FOURS, DROP_AGENT)
 FLUSHING_ROUTE = one_route(files("jsonl"), DROP_FOURS, DROP_AGENT, flush_interval=fluent_bit.FLUSH_SECONDS)
 
@@ -109,14 +110,17 @@ def _compare(
     configs = {OURS: ROUTE, OURS_FLUSHING: FLUSHING_ROUTE}
     load = load_of(bench.scaled(ROWS), mode)
     with _receivers(bench, mode, connections, configs) as (receivers, peer):
-        samples = bench.interleave(
-            {name: partial(receiver.run, load, connections) for name, receiver in receivers.items()}
-        )
+        runs = {name: partial(receiver.run, load, connections) for name, receiver in receivers.items()}
+        if mode == "chunks":
+            runs[DISK_ALONE] = partial(disk.write_and_sync, bench.folder, load.blocks, load.size, connections)
+        samples = bench.interleave(runs)
     if peer is None:
         return samples, []
     name, layout = peer
     found = ratios(samples, name, {OURS: label}, target)
     found += ratios(samples, name, {OURS_FLUSHING: f"{label}, same flush interval"})
+    if DISK_ALONE in samples:
+        found += ratios(samples, name, {DISK_ALONE: f"{label}, {DISK_ALONE}"})
     samples[f"{name}, {layout}"] = samples.pop(name)
     return samples, found
 
