@@ -1,15 +1,23 @@
 """Waiting for a server in another thread."""
 
+import math
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import TypeVar
 
-from forwarder.contract import Json
+from forwarder.client.pages import PageWriter
+from forwarder.contract import Json, Task
 from forwarder.engine.relay import RelayWriter
+from forwarder.errors import Interrupted
 from forwarder.pages import Page
 
-_MOST_EARLY_PAGES = 32
+_PAGE_COST = 32 << 10
+"""Counted for each early page beside its bytes, so that small ones are bounded too."""
+_LOOK_SECONDS = 0.2
 
 Result = TypeVar("Result")
 
@@ -31,27 +39,25 @@ def in_thread(call: Callable[[], Result]) -> Future[Result]:
 class HeadStart(RelayWriter):
     """Lets a task read up to `window` bytes while its writer opens, which takes several round trips."""
 
-    def __init__(self, open: Callable[[], RelayWriter], window: int) -> None:
-        self._opened = in_thread(open)
-        self._caught_up = self._opened
-        """Gives the writer once it has taken every page so far, or raises the first failure."""
+    def __init__(self, open: Callable[[Task], PageWriter], task: Task, window: int) -> None:
+        self._stop = _InnerStop(task.stop)
+        self._writer: PageWriter | None = None
+        self._lock = threading.Lock()
+        self._early: deque[Page] = deque()
         self._room = window
-        self._early_pages = 0
+        """For further early pages. There is none once the writer has caught up."""
+        self._caught_up = in_thread(lambda: self._catch_up(open(replace(task, stop=self._stop))))
+
+    def await_open(self) -> None:
+        self._caught_up.result()
 
     def write(self, page: Page) -> None:
-        earlier = self._caught_up
-
-        def write_in_turn() -> RelayWriter:
-            writer = earlier.result()
-            writer.write(page)
-            return writer
-
-        if earlier.done() or page.nbytes > self._room or self._early_pages >= _MOST_EARLY_PAGES:
-            write_in_turn()
-        else:
-            self._room -= page.nbytes
-            self._early_pages += 1
-            self._caught_up = in_thread(write_in_turn)
+        with self._lock:
+            if self._room and not self._caught_up.done():
+                self._room = max(0, self._room - page.nbytes - _PAGE_COST)
+                self._early.append(page)
+                return
+        self._caught_up.result().write(page)
 
     def wind_up(self) -> None:
         self._caught_up.result().wind_up()
@@ -61,6 +67,34 @@ class HeadStart(RelayWriter):
 
     def close(self) -> None:
         """It waits, so that nothing of this attempt is sent after the next attempt or an abort."""
+        self._stop.set()
         self._caught_up.exception()
-        if self._opened.exception() is None:
-            self._opened.result().close()
+        if self._writer:
+            self._writer.close()
+
+    def _catch_up(self, writer: PageWriter) -> PageWriter:
+        self._writer = writer
+        while not self._stop.is_set():
+            with self._lock:
+                if not self._early:
+                    self._room = 0
+                    return writer
+            writer.write(self._early.popleft())
+        raise Interrupted("stopped")
+
+
+class _InnerStop(threading.Event):
+    """Stops one writer. It also follows `outer`, which all of a job's tasks share."""
+
+    def __init__(self, outer: threading.Event) -> None:
+        super().__init__()
+        self._outer = outer
+
+    def is_set(self) -> bool:
+        return super().is_set() or self._outer.is_set()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while not self.is_set() and (left := deadline - time.monotonic()) > 0:
+            super().wait(min(left, _LOOK_SECONDS))
+        return self.is_set()

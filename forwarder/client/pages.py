@@ -7,8 +7,7 @@ import pyarrow as pa
 from forwarder.client.calls import Calls, Elsewhere, read_answer
 from forwarder.client.connection import Connection, Unreachable
 from forwarder.client.servers import FAILOVER_SECONDS, Patience, Server
-from forwarder.contract import Json, Task
-from forwarder.engine.relay import RelayWriter
+from forwarder.contract import Json, Task, Writer
 from forwarder.errors import AttemptLost, ForwarderError
 from forwarder.pages import Page
 from protocol import extension
@@ -18,7 +17,7 @@ _LARGEST_PAGE = 6 << 20
 _MOST_UNACKED = 1024
 
 
-class PageWriter(RelayWriter):
+class PageWriter(Writer):
     """The attempt is pinned to the daemon that opens it. If that one is lost, so is the attempt."""
 
     def __init__(self, calls: Calls, task: Task) -> None:

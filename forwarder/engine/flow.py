@@ -102,6 +102,11 @@ class Leg:
             if rows.num_rows:
                 self._writer.write_events(rows, events)
 
+    def await_open(self) -> None:
+        if isinstance(self._writer, RelayWriter):
+            with blame(self.destination):
+                self._writer.await_open()
+
     def wind_up(self) -> None:
         if isinstance(self._writer, RelayWriter):
             with blame(self.destination):
@@ -160,6 +165,9 @@ class Flow:
                 self._legs[name] = Leg(destination, self._transactions[name], self._task, self._on_reject)
 
         self._each(self._root, open_leg)
+        # An attempt that is lost while it opens must not have shown rows anywhere.
+        if not all(leg.destination.output.exactly_once for leg in self._legs.values()):
+            self._each(self._root, lambda destination: self._legs[destination.name].await_open())
 
     def write(self, page: Page) -> None:
         self._rows += page.num_rows

@@ -24,6 +24,10 @@ class Share:
 
 class RelayWriter(Writer, ABC):
     @abstractmethod
+    def await_open(self) -> None:
+        """It takes pages before its receiver has answered. This waits for that answer."""
+
+    @abstractmethod
     def wind_up(self) -> None:
         """Start to finish without waiting, so that all of a task's receivers do so at once."""
 

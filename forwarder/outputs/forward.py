@@ -72,7 +72,7 @@ class ForwardOutput(Relay):
 
     def open(self, txn: Transaction, task: Task) -> Writer:
         if not self._is_plain(txn):
-            return HeadStart(partial(PageWriter, self._calls(txn), task), self.options.window)
+            return HeadStart(partial(PageWriter, self._calls(txn)), task, self.options.window)
         from forwarder.client.rows import RowWriter
 
         tag = self.options.tag if is_records(txn.schema) else self._calls(txn).tag

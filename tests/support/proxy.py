@@ -1,5 +1,6 @@
 """A TCP proxy on loopback that mistreats the connections through it."""
 
+import itertools
 import queue
 import socket
 import threading
@@ -13,12 +14,14 @@ class Proxy:
     `cut_after`: each number is the count of a sender's bytes after which one connection is cut.
     `swallow`: drop what the server sends. `swallow_after`: start that once a sender has sent so many
     bytes, for that connection alone. `delay`: seconds that the server's bytes are held.
+    `turn_away`: the numbers, from 1, of connections that are closed after `delay`, unheard by the server.
     """
 
     def __init__(self, target_port, delay=0.0):
         self.target_port = target_port
         self.delay = delay
         self.cut_after = []
+        self.turn_away = ()
         self.swallow = False
         self.swallow_after = []
         self.sent = bytearray()
@@ -44,8 +47,13 @@ class Proxy:
 
     def _accept(self):
         with suppress(OSError):
-            while True:
-                _spawn(self._serve, self._listener.accept()[0])
+            for number in itertools.count(1):
+                client = self._listener.accept()[0]
+                _spawn(self._turn_away if number in self.turn_away else self._serve, client)
+
+    def _turn_away(self, client):
+        time.sleep(self.delay)
+        self._hang_up(client)
 
     def _serve(self, client):
         try:
