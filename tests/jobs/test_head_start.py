@@ -9,7 +9,7 @@ import pytest
 from forwarder.client.background import HeadStart, in_thread
 from forwarder.contract import Task
 from forwarder.errors import AttemptLost, Interrupted
-from tests.support.jobs import ALL, NUMBERS, cue, forward, ids, job, multi, route, troubled
+from tests.support.jobs import NUMBERS, cue, forward, ids, job, multi, route, troubled
 from tests.support.proxy import Proxy
 
 
@@ -106,12 +106,12 @@ def test_a_task_lost_while_it_opens_repeats_no_rows_behind_a_relay(daemon, forwa
     with Proxy(last.port, delay=0.2) as proxy:
         proxy.turn_away = [2]  # The first connection carries `begin`.
         relay = daemon(route(multi(command, forward(proxy))), name="relay")
-        job(tmp_path, forward(relay), source=NUMBERS | {"tasks": 1, "rows": 20})
+        job(tmp_path, forward(relay), source=NUMBERS | {"tasks": 1, "rows": 10_000})
         result = forwarder("run", "job.yml")
     assert result.returncode == 0, result.stderr
     assert "a task runs again" in result.stderr
-    assert ids(last.folder / "out") == ALL
-    assert len(seen.read_text().splitlines()) == len(ALL)
+    assert ids(last.folder / "out") == list(range(30_000))
+    assert len(seen.read_text().splitlines()) == 30_000
 
 
 def test_one_daemons_refusal_does_not_wait_for_another_that_is_down(daemon, forwarder, tmp_path):
