@@ -3,12 +3,14 @@
 Each entry takes the next index, whether it is an event or bad; a group marker takes none.
 """
 
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from protocol.errors import refusal
 from protocol.native import Buffer, kernel
-from protocol.native.codes import Fault
+from protocol.native.codes import Column, Fault
 
 SLICE_COUNT = 1 << 15
 SLICE_SIZE = 2 << 20
@@ -18,6 +20,14 @@ _REASONS: dict[int, str] = {
     Fault.TIME: "the time is not an EventTime or a number of seconds between 1970 and 2106",
     Fault.RECORD: "the record is not a map",
 }
+
+
+class Chunk(NamedTuple):
+    entries: Buffer
+    tag: bytes
+    arrived_ns: int
+    """It stands in for a time of nil or 0."""
+    first_index: int
 
 
 class BadEntry(NamedTuple):
@@ -38,6 +48,7 @@ class Slice(NamedTuple):
     """int32 offsets into `records`."""
     records: Buffer
     bad: list[BadEntry]
+    tags: Column
 
 
 def check(entries: Buffer) -> tuple[int, bool]:
@@ -52,27 +63,35 @@ def check(entries: Buffer) -> tuple[int, bool]:
 
 
 def split(
-    entries: Buffer | list[Buffer],
+    entries: Buffer,
     arrived_ns: int,
     first_index: int = 0,
     *,
     max_count: int = SLICE_COUNT,
     max_size: int = SLICE_SIZE,
 ) -> Iterator[Slice]:
-    """Slices that end with the entry that reaches either bound. A time of nil or 0 becomes `arrived_ns`.
+    """As `split_chunks`, for one with no tag."""
+    return split_chunks(
+        [Chunk(memoryview(entries).cast("B"), b"", arrived_ns, first_index)], max_count, max_size
+    )
 
-    A list is read as if it were joined. No entry may span two of its parts.
-    """
-    parts = [memoryview(part).cast("B") for part in (entries if isinstance(entries, list) else [entries])]
-    position, index, size = 0, first_index, sum(map(len, parts))
-    while position < size:
+
+def split_chunks(
+    chunks: Sequence[Chunk], max_count: int = SLICE_COUNT, max_size: int = SLICE_SIZE
+) -> Iterator[Slice]:
+    """Slices that end with the entry that reaches either bound."""
+    starts = list(accumulate((len(chunk.entries) for chunk in chunks), initial=0))
+    position = index = 0
+    while position < starts[-1]:
         try:
-            position, index, times, indexes, records, faults = kernel.split(
-                parts, position, index, arrived_ns, max(1, max_count), max(1, max_size)
+            position, index, tags, times, indexes, records, faults = kernel.split(
+                chunks, position, index, max(1, max_count), max(1, max_size)
             )
         except (ValueError, OverflowError) as error:
             raise refusal(error, "broken entries") from None
-        if faults and len(parts) > 1:
-            parts = [memoryview(b"".join(parts))]
-        bad = [BadEntry(at, bytes(parts[0][start:end]), _REASONS[fault]) for at, start, end, fault in faults]
-        yield Slice(times, indexes, *records, bad)
+        bad = []
+        for at, start, end, fault in faults:
+            place = bisect_right(starts, start) - 1
+            raw = chunks[place].entries[start - starts[place] : end - starts[place]]
+            bad.append(BadEntry(at, bytes(raw), _REASONS[fault]))
+        yield Slice(times, indexes, *records, bad, tags)

@@ -12,6 +12,7 @@ from protocol.native import Buffer, kernel
 MAX_JSON_SIZE = 16 << 20
 """Lower than for msgpack, because a JSON message is converted in memory."""
 
+_NOTHING = memoryview(b"")
 _JSON_SPACE = re.compile(rb"[ \t\r\n]*")
 
 
@@ -36,7 +37,7 @@ class Framer:
         """May change between frames, such as after the handshake."""
         self.is_json = False
         self._started = False
-        self._input = memoryview(b"")
+        self._input = _NOTHING
         self._position = 0
         self._start_frame()
 
@@ -101,6 +102,12 @@ class Framer:
             self._started, self.is_json = True, self._input[0] in b"[{"
         while self._started:
             if not self.is_json and not self._size and self._spool is None:
+                while usual := kernel.usual_chunk(self._input, self._position, self.max_size):
+                    self._position, tag, start, end, chunk, options = usual
+                    yield Message(tag, self._input[start:end], None, chunk, "logs", options)
+                if self._position == len(self._input):
+                    self._input, self._position = _NOTHING, 0
+                    return
                 yield from self._gathered()
             if (frame := self.next_frame()) is None:
                 return

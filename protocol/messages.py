@@ -12,7 +12,7 @@ from protocol.compression import Compression, compress, decompress
 from protocol.errors import LimitError, refusal
 from protocol.native import Buffer, kernel
 from protocol.native.codes import MAX_TAG_SIZE
-from protocol.native.heads import Type, array_head, bin_head, read_head
+from protocol.native.heads import Type, array_head, bin_head, map_head, read_head
 
 Signal: TypeAlias = Literal["logs", "metrics", "traces", "unknown"]
 
@@ -28,7 +28,7 @@ _MAGIC: dict[bytes, Compression] = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f\xfd"
 _PACKED_OPTIONS = {"chunk", "compressed", "fluent_signal", "fanout"}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Message:
     tag: str
     entries: memoryview
@@ -64,8 +64,10 @@ def decode_tag(raw: Buffer) -> str:
 
 def ack(chunk: bytes, extra: Mapping[str, Any] | None = None) -> bytes:
     """The reply to `Message.chunk`. Some clients fail on extra keys, so add them only for our own."""
-    pairs = (msgpack.packb(item) for pair in (extra or {}).items() for item in pair)
-    return b"".join([msgpack.Packer().pack_map_header(1 + len(extra or {})), b"\xa3ack", chunk, *pairs])
+    if not extra:
+        return b"\x81\xa3ack" + chunk
+    pairs = (msgpack.packb(item) for pair in extra.items() for item in pair)
+    return b"".join([map_head(1 + len(extra)), b"\xa3ack", chunk, *pairs])
 
 
 def json_ack(chunk: bytes) -> bytes:

@@ -15,6 +15,7 @@ from protocol import entries, messages
 from protocol.errors import ProtocolError
 from protocol.framing import Framer
 from protocol.handshake import ClientHandshake, ServerHandshake
+from protocol.native import kernel as framing
 
 WIRE = Path(__file__).parents[2] / "tests" / "data" / "wire"
 
@@ -50,6 +51,14 @@ def _receive(stream: bytes, step: int, max_size: int) -> tuple[dict[str, bytes],
     return {tag: body for tag, body in received.items() if "\ufffd" not in tag}, acks, not framer.unfinished
 
 
+def _compare_usual_chunk(stream: bytes) -> None:
+    """The short cut must give just what the whole decoder does."""
+    if usual := framing.usual_chunk(stream, 0, 1 << 20):
+        end, tag, start, stop, chunk, options = usual
+        expected = messages.Message(tag, memoryview(stream[start:stop]), None, chunk, "logs", options)
+        assert messages.decode(stream[:end]) == expected
+
+
 def _print(part: entries.Slice) -> None:
     """Every record that the decoder lets in can be written as JSON."""
     for line in bytes(kernel.to_json(part.offsets, part.records, True)[1]).splitlines():
@@ -74,6 +83,7 @@ def test(data: bytes) -> None:
         step, max_size, stream = data[0] + 1, 1 + 16 * data[1], data[2:]
         assert _receive(stream, step, max_size) == _receive(stream, len(stream), max_size)
         _shake_hands(stream)
+        _compare_usual_chunk(stream)
 
 
 def seeds() -> Iterator[bytes]:
@@ -88,6 +98,8 @@ def seeds() -> Iterator[bytes]:
         messages.packed_forward("t", entry * 3, {"chunk": "id"}, "zstd"),
         messages.packed_forward("t", b"opaque", {"fluent_signal": 1}),
         messages.forward("t", [], {"chunk": "id", "fanout": {"version": 1}}),
+        messages.packed_forward("t", entry, {"size": 1, "compressed": "text", "chunk": "id"}),
+        messages.forward("t", [entry, entry], {"chunk": "id", "fluent_signal": 0}),
         messages.ack(b"\xa2id"),
         b'["t", [[1.5, {"a": 1}]], {"chunk": "id"}]',
     ]

@@ -9,7 +9,7 @@ import json
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import msgpack
 
@@ -38,13 +38,36 @@ def _checked(column: Column, given: list[bytes]) -> None:
     assert all(map(_is_well_formed, _slots(column))) or not all(map(_is_well_formed, given))
 
 
+def _rows(n: int) -> bytes:
+    return bytes([n >> 2]) * (n >> 1 & 1)
+
+
+def _choosing(pieces: list[bytes], n: int) -> None:
+    bits, values = pieces[0], pieces[1:]
+    column, numbers = as_column(values, n), array("q", range(len(values))).tobytes()
+    rows = [row for row in range(len(values)) if not bits or int.from_bytes(bits, "little") >> row & 1]
+    tags, times, indexes, records = kernel.choose_events(*column, numbers, numbers, *column, bits)
+    both = kernel.put_back(*column, *as_column([b"new %d" % row for row in rows], 0), bits)
+    runs = kernel.runs(*column, n % 8)
+    if n < 224:  # The offsets are sound.
+        assert _slots(tags) == _slots(records) == [values[row] for row in rows]
+        assert list(array("q", bytes(times))) == list(array("q", bytes(indexes))) == rows
+        assert _slots(both) == [b"new %d" % row if row in rows else old for row, old in enumerate(values)]
+        assert list(kernel.first_bytes(*column)) == [(each or b"\0")[0] for each in values]
+        firsts = [value for value, _ in groupby(values)]
+        assert (runs and _slots(runs[0])) == (firsts if len(firsts) <= n % 8 else None)
+        assert not runs or [firsts[number] for number in array("i", bytes(runs[1]))] == values
+
+
 def _read(pieces: list[bytes], n: int) -> None:
-    _checked(kernel.read(*as_column(pieces[1:], 0), bool(n & 1), pieces[0], [2, 0, 1, 0]), [])
+    _checked(kernel.read(*as_column(pieces[1:], 0), bool(n & 1), pieces[0], [2, 0, 1, 0], _rows(n)), [])
 
 
 def _rewrite(pieces: list[bytes], n: int) -> None:
     columns = [part for piece in pieces[1:4] for part in as_column([piece], 0)]
-    _checked(kernel.rewrite(*as_column(pieces[4:], 0), bool(n & 1), pieces[0], columns)[1], pieces[4:])
+    _checked(
+        kernel.rewrite(*as_column(pieces[4:], 0), bool(n & 1), pieces[0], columns, _rows(n))[1], pieces[4:]
+    )
 
 
 def _renaming(pieces: list[bytes], n: int) -> None:
@@ -135,7 +158,19 @@ def _join_lines(pieces: list[bytes], n: int) -> None:
 
 
 _CALLS: list[Callable[[list[bytes], int], None]]
-_CALLS = [_read, _rewrite, _renaming, _json, _digits, _lines, _patterns, _digests, _hashes, _join_lines]
+_CALLS = [
+    _read,
+    _rewrite,
+    _renaming,
+    _json,
+    _digits,
+    _lines,
+    _patterns,
+    _digests,
+    _hashes,
+    _join_lines,
+    _choosing,
+]
 
 
 def test(data: bytes) -> None:
@@ -161,6 +196,8 @@ def seeds() -> Iterator[bytes]:
         [b'{"a": [1.10, -2e3, 18446744073709551616, "\\n"]}', b"1.5", b"01"],
         [b",:", b'a=1 b="c \\" d" e', b'a,"b""c",\r\n', b"a:1,b:2\n"],
         [rb"(?<a>\w+)|(x*)\b", "é x yy".encode(), b"\xff"],
+        [b"\x6d", b"a", b"a", b"", b"bc", b"bc", b"a", b"d" * 40],
+        [b"/ok", b"/ak /o" * 9, b"x" * 40 + b"/ok", b"/", b"ok" + b"y" * 40],
         [b"(a+)+$", b"a" * 30 + b"!"],
         [
             bytes([0, 9, 0, 1, 0, 1, 9, 1, 1, 0, 0, 9, 0, 1, 0, 0, 9, 1, 2, 1] * 3),

@@ -31,7 +31,7 @@ _DIALECTS = [
 
 
 def _lift(offsets: Buffer, data: Buffer, name: bytes) -> tuple[Buffer, Column]:
-    values = loops.read(offsets, data, True, _tree(name, 0), [0])
+    values = loops.read(offsets, data, True, _tree(name, 0), [0], b"")
     return loops.kinds(*values), values
 
 
@@ -39,14 +39,14 @@ def _put(offsets: Buffer, data: Buffer, name: bytes, value_offsets: Buffer, valu
     loops.numbers(value_offsets, values)  # It refuses the mark of a removal.
     if len(value_offsets) != len(offsets):
         raise ValueError("one value would serve all rows")
-    return loops.rewrite(offsets, data, True, _tree(name, 0), [value_offsets, values])[1]
+    return loops.rewrite(offsets, data, True, _tree(name, 0), [value_offsets, values], b"")[1]
 
 
 def _select(offsets: Buffer, data: Buffer, names: list[bytes], keep: bool) -> Column:
     names = names or [b"with no names, a rewrite would not look inside the records"]
     stays, goes = [-1, -1, 0, None, {}], [0, -1, 0, None, {}]
     tree = [-1, -1, int(keep), goes if keep else None, dict.fromkeys(names, stays if keep else goes)]
-    return loops.rewrite(offsets, data, True, msgpack.packb(tree), as_column([b"\xc1"], 0))[1]
+    return loops.rewrite(offsets, data, True, msgpack.packb(tree), as_column([b"\xc1"], 0), b"")[1]
 
 
 def _tree(name: bytes, slot: int) -> bytes:
@@ -112,6 +112,10 @@ def _name(piece: bytes) -> bytes:
     return piece.decode(errors="replace").encode()
 
 
+def _chunks(pieces: list[bytes], first: int) -> list[tuple[memoryview, bytes, int, int]]:
+    return [(_isolated(piece), piece[:3], first * 10**9 + n, first + 9 * n) for n, piece in enumerate(pieces)]
+
+
 def _one(pieces: list[bytes]) -> memoryview:
     return _isolated(b"".join(pieces))
 
@@ -121,7 +125,7 @@ _ARGUMENTS: dict[str, Callable[[list[bytes], int, int, int, int], tuple[Any, ...
     "scan_json": lambda p, a, b, c, d: (_one(p), a - 1, b - 1, c % 4),
     "gather": lambda p, a, b, c, d: (_one(p), a - 1, (b - 1) << c % 16),
     "check": lambda p, a, b, c, d: (_one(p),),
-    "split": lambda p, a, b, c, d: (list(map(_isolated, p)), a - 1, b, b * 10**9, c - 1, (d - 1) * 16),
+    "split": lambda p, a, b, c, d: (_chunks(p, b), a - 1, b, c - 1, (d - 1) * 16),
     "children": lambda p, a, b, c, d: (_one(p),),
     "lift": lambda p, a, b, c, d: (*as_column(p[1:], a), _name(p[0])),
     "numbers": lambda p, a, b, c, d: as_column(p, a),

@@ -8,7 +8,9 @@ import pyarrow.compute as pc
 from forwarder.contract import Filter, Rejected, Task
 from forwarder.engine.routing import Mask
 from forwarder.errors import ConfigError
+from forwarder.filters.base import FieldFilter
 from forwarder.pages import INDEX, Page, is_records
+from forwarder.records.editing import chosen, put_back
 
 _ROW = pa.field("$row", pa.int64())
 """Goes through the filter with typed rows, which have nothing else by which to put them back."""
@@ -40,15 +42,18 @@ class Conditional(Filter):
             return self._apply_to_rows(page, mask, task)
         if not mask.true_count or not mask.false_count:
             return self._inner.apply(page, task) if mask.true_count else page
-        chosen = page.filter(mask)
-        result = self._inner.apply(chosen, task)
-        if result.column(INDEX).equals(chosen.column(INDEX)):  # Only the columns that it changed are copied.
+        result = self._inner.apply_to(mask, page, task) if isinstance(self._inner, FieldFilter) else None
+        if result is not None:
+            return result
+        rows = chosen(page, mask)
+        result = self._inner.apply(rows, task)
+        if result.column(INDEX).equals(rows.column(INDEX)):  # Only the columns that it changed are copied.
             columns = [
-                whole if _is_same(old, new) else pc.replace_with_mask(whole, mask, new)
-                for whole, old, new in zip(page.columns, chosen.columns, result.columns, strict=True)
+                whole if _is_same(old, new) else put_back(whole, mask, new)
+                for whole, old, new in zip(page.columns, rows.columns, result.columns, strict=True)
             ]
             return pa.RecordBatch.from_arrays(columns, schema=page.schema)
-        both = pa.concat_batches([result, page.filter(pc.invert(mask))])
+        both = pa.concat_batches([result, chosen(page, pc.invert(mask))])
         # A row that was held back from an earlier page comes first.
         return both.take(pc.sort_indices(pc.index_in(both.column(INDEX), page.column(INDEX)).fill_null(-1)))
 

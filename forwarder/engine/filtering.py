@@ -26,6 +26,7 @@ from forwarder.engine.graph import (
     walk,
 )
 from forwarder.pages import Page
+from forwarder.records.editing import chosen
 
 
 class Trail(NamedTuple):
@@ -169,9 +170,9 @@ class Filtering(ABC):
         if branch.when and (branch.exclusive or self._ahead(branch, 0)):
             with blame(parent):
                 mask = branch.when(page)
-            entering = page if mask.true_count == page.num_rows else page.filter(mask)
+            entering = page if mask.true_count == page.num_rows else chosen(page, mask)
             if branch.exclusive and entering.num_rows:
-                page = page.filter(pc.invert(mask))
+                page = page.slice(0, 0) if entering is page else chosen(page, pc.invert(mask))
         self._run(branch, 0, entering, _passing(trail, branch))
         return page
 

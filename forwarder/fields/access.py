@@ -95,6 +95,11 @@ def read(page: Page, names: Sequence[Name]) -> list[Values]:
     return [found[name] for name in names]
 
 
+def read_rows(page: Page, name: Name, rows: pa.Array) -> Values:
+    """Of records: a definite field, which in the other rows counts as missing."""
+    return Values(trees.read(page.column(RECORD), [name.path], are_records=True, rows=rows))
+
+
 def as_maps(page: Page) -> pa.Array:
     """Each row as a msgpack map."""
     if pages.is_records(page.schema):
@@ -145,18 +150,23 @@ def _is_definite(path: Path) -> bool:
 
 
 def write(
-    page: Page, changes: Sequence[Change], failures: Failures, merges: Sequence[tuple[Name, pa.Array]] = ()
+    page: Page,
+    changes: Sequence[Change],
+    failures: Failures,
+    merges: Sequence[tuple[Name, pa.Array]] = (),
+    rows: pa.Array | None = None,
 ) -> Page:
     """The page with all the changes made at once. Of two for one field, the later counts if it has a value.
 
     A missing value changes nothing, and a new field goes at the end. Each of `merges` is msgpack maps, whose
     pairs are set in the map of that name. A row fails if something other than a map is in the way.
+    Of records, only `rows` change, if they are given.
     """
     if pages.is_records(page.schema):
         raw = page.column(RECORD)
         placed = [(name, name.path, values) for name, values in changes]
         merged = [(name, name.path, maps) for name, maps in merges]
-        return records.with_records(page, _rewrite(raw, placed, merged, failures, are_records=True))
+        return records.with_records(page, _rewrite(raw, placed, merged, failures, True, rows))
     inner: dict[Name, tuple[list[_Placed], list[_Merged]]] = {}
     whole: dict[str, list[Values | Removal]] = {}
     for name, values in changes:
@@ -196,6 +206,7 @@ def _rewrite(
     merges: list[_Merged],
     failures: Failures,
     are_records: bool = False,
+    rows: pa.Array | None = None,
 ) -> pa.Array:
     columns: dict[Path, pa.Array] = {}
     for _, path, values in changes:
@@ -210,7 +221,7 @@ def _rewrite(
             columns[path] = pc.coalesce(*both, pa.nulls(len(raw), pa.binary()))
         else:
             columns[path] = new
-    raw, blocked = trees.rewrite(raw, columns, {path: maps for _, path, maps in merges}, are_records)
+    raw, blocked = trees.rewrite(raw, columns, {path: maps for _, path, maps in merges}, are_records, rows)
     if blocked.true_count:
         names = [name.text for name, path, values in changes if path[1:] or not are_records]
         targets = " or ".join(f"'{text}'" for text in dict.fromkeys(names + [m[0].text for m in merges]))

@@ -27,4 +27,5 @@ def event_tags(tags: pa.Array) -> pa.Array:
 def with_part(page: Page, column: str, values: pa.Array) -> Page:
     """The records with a new TAG or TIME wherever `values` has one."""
     position = RECORDS.get_field_index(column)
-    return page.set_column(position, RECORDS.field(position), pc.coalesce(values, page.column(position)))
+    values = pc.coalesce(values, page.column(position)) if values.null_count else values
+    return page.set_column(position, RECORDS.field(position), values)

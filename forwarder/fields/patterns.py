@@ -73,8 +73,10 @@ class Pattern:
     def search(self, text: pa.Array) -> Found:
         """Booleans, null where the text is."""
         outcomes = self._replace(text, [], Replaced.NOTHING)[0]
-        known = pc.and_(text.is_valid(), pc.invert(costly := _are(outcomes, Outcome.TOO_COSTLY)))
-        return Found(pc.if_else(known, _are(outcomes, Outcome.MATCHED), None), costly)
+        matched, costly = _are(outcomes, Outcome.MATCHED), _are(outcomes, Outcome.TOO_COSTLY)
+        if text.null_count or costly.true_count:
+            matched = pc.if_else(pc.and_(text.is_valid(), pc.invert(costly)), matched, None)
+        return Found(matched, costly)
 
     def extract(self, text: pa.Array) -> Found:
         """For each match, a msgpack map of the named groups that took part in it."""

@@ -1,6 +1,7 @@
 """Columns of msgpack values, in which null stands for an absent value and NIL for a null one."""
 
 from collections.abc import Callable
+from functools import cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,12 +13,17 @@ from forwarder.kernel.codes import DIGITS_MARK, Buffer, Column
 from protocol.native.heads import array_head, map_head
 
 NIL, EMPTY_MAP, EMPTY_ARRAY = b"\xc0", b"\x80", b"\x90"
-_MAP_MARKS = [bytes([mark]) for mark in (*range(0x80, 0x90), 0xDE, 0xDF)]
-_ARRAY_MARKS = [bytes([mark]) for mark in (*range(0x90, 0xA0), 0xDC, 0xDD)]
+_MAP_MARKS = bytes([*range(0x80, 0x90), 0xDE, 0xDF])
+_ARRAY_MARKS = bytes([*range(0x90, 0xA0), 0xDC, 0xDD])
 
 
-def _marked(raw: pa.Array, marks: list[bytes]) -> pa.Array:
-    return pc.is_in(pc.binary_slice(raw, 0, 1), pa.array(marks))
+@cache
+def _table_of(marks: bytes) -> bytes:
+    return bytes(code in marks for code in range(256))
+
+
+def _marked(raw: pa.Array, marks: bytes) -> pa.Array:
+    return flags_array(bytes(run(kernel.first_bytes, *column_of(raw))).translate(_table_of(marks)))
 
 
 def is_map(raw: pa.Array) -> pa.Array:

@@ -1,6 +1,7 @@
 """What the built-in filters share: one body, which serves typed rows, records and `bind` alike."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 
 import pyarrow as pa
 
@@ -23,7 +24,14 @@ class FieldFilter(Filter):
         return self.edit(page, Failures(page), Task(0, 0, lambda rejected: None)).schema
 
     def apply(self, page: Page, task: Task) -> Page:
+        return self._settled(page, task, self.edit)
+
+    def apply_to(self, rows: pa.Array, page: Page, task: Task) -> Page | None:
+        """Change only these of the records, where they stand. None if they must be taken out for that."""
+        return None
+
+    def _settled(self, page: Page, task: Task, edit: Callable[[Page, Failures, Task], Page]) -> Page:
         failures = Failures(page)
-        edited = self.edit(page, failures, task)
+        edited = edit(page, failures, task)
         failures.reject(task, self.stops)
         return failures.without_failed(edited)

@@ -11,6 +11,7 @@ from pydantic import Field, field_validator, model_validator
 
 from forwarder.config.options import Options
 from forwarder.contract import Filter, Task
+from forwarder.conversions.arrays import filled
 from forwarder.errors import ConfigError, nearest
 from forwarder.fields.access import empty_page
 from forwarder.fields.expressions import literals, tree
@@ -24,6 +25,7 @@ from forwarder.fields.paths import Name
 from forwarder.fields.values import Values
 from forwarder.filters.java_regex import ValueRegex
 from forwarder.pages import Page
+from forwarder.records.editing import chosen
 
 _OPERATORS = {
     **{name: name for name in ("=", "<", "<=", ">", ">=", "IS NULL", *TEXT_OPERATORS)},
@@ -161,4 +163,4 @@ class RowFilter(Filter):
             failures.add(rows, reason)
             kept = pc.if_else(rows, False, kept)
         failures.reject(task)
-        return page.filter(kept.fill_null(True)) if kept.false_count else page
+        return chosen(page, filled(kept, True)) if kept.false_count else page

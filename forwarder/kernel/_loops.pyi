@@ -1,27 +1,37 @@
-"""The functions of `c/`. They raise ValueError for malformed input and OverflowError past a limit."""
+"""The functions of `c/`. They raise ValueError for malformed input and OverflowError past a limit.
+
+`rows` is a selection: a bit for each row as Arrow packs them, or empty for all rows.
+"""
 
 from collections.abc import Sequence
 
 from forwarder.kernel.codes import Buffer, Column, Field, Piece
 
-def read(offsets: Buffer, data: Buffer, are_records: bool, tree: bytes, slots: Sequence[int], /) -> Column:
+def read(
+    offsets: Buffer, data: Buffer, are_records: bool, tree: bytes, slots: Sequence[int], rows: Buffer, /
+) -> Column:
     """What each value holds at the tree's slots: all rows of `slots[0]`, then all of `slots[1]`, and so on.
 
     `forwarder.records.trees` makes the tree. With `are_records`, a value that is no map is malformed.
+    Other rows than `rows` hold nothing.
     """
 
 def rewrite(
-    offsets: Buffer, data: Buffer, are_records: bool, tree: bytes, columns: Sequence[Buffer], /
+    offsets: Buffer, data: Buffer, are_records: bool, tree: bytes, columns: Sequence[Buffer], rows: Buffer, /
 ) -> tuple[Buffer, Column]:
     """Each value with the tree's changes, after a byte a row that says whether one of them was blocked.
 
     `columns` has offsets and data for each number in the tree; a column of one row serves all rows. An empty
     slot changes nothing, and 0xc1 removes. Maps that are absent or nil on the way to a new value are made.
-    Anything else in its way blocks it. A key that the tree names keeps only its last value.
+    Anything else in its way blocks it. A key that the tree names keeps only its last value. Other rows
+    than `rows` stay as they are.
     """
 
 def kinds(offsets: Buffer, data: Buffer, /) -> Buffer:
     """A Kind byte for each value."""
+
+def first_bytes(offsets: Buffer, data: Buffer, /) -> Buffer:
+    """Of each slot, or 0 if it is empty."""
 
 def numbers(offsets: Buffer, data: Buffer, /) -> tuple[Buffer, Buffer]:
     """Values as int64 (booleans and integers) and as doubles (integers and floats); 0 elsewhere."""
@@ -43,6 +53,24 @@ def filled(offsets: Buffer, data: Buffer, /) -> Buffer:
 
 def hashes(offsets: Buffer, data: Buffer, /) -> Buffer:
     """A 63-bit hash of each value, as int64. It never changes: saved states and samples depend on it."""
+
+def choose_events(
+    tag_offsets: Buffer,
+    tags: Buffer,
+    times: Buffer,
+    indexes: Buffer,
+    offsets: Buffer,
+    data: Buffer,
+    rows: Buffer,
+    /,
+) -> tuple[Column, Buffer, Buffer, Column]:
+    """The same columns with only these rows."""
+
+def put_back(offsets: Buffer, data: Buffer, new_offsets: Buffer, new: Buffer, rows: Buffer, /) -> Column:
+    """The values, with the next of the new ones in each of these rows."""
+
+def runs(offsets: Buffer, data: Buffer, most: int, /) -> tuple[Column, Buffer] | None:
+    """The value of each run of equal ones, and each row's run as int32. None past `most` runs."""
 
 def rename(offsets: Buffer, data: Buffer, old: Sequence[bytes], new: Sequence[bytes], /) -> Column:
     """Rename all at once. A renamed key displaces one that already had the new name."""

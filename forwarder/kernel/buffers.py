@@ -38,15 +38,27 @@ def column_of(values: pa.Array) -> Column:
         return bytes(4), b""
     if values.type not in (pa.binary(), pa.string()):
         values = values.cast(pa.binary())
-    if values.null_count:
-        values = values.fill_null(pa.scalar("", values.type))
-    _, offsets, data = values.buffers()
-    return _bytes(offsets)[4 * values.offset : 4 * (values.offset + len(values) + 1)], _bytes(data)
+    valid, offsets, data = values.buffers()
+    column = _bytes(offsets)[4 * values.offset : 4 * (values.offset + len(values) + 1)], _bytes(data)
+    if values.null_count and _bits(kernel.filled(*column)) & ~(
+        _bits(_bytes(valid)[values.offset // 8 :][: len(values) // 8 + 2]) >> values.offset % 8
+    ):
+        return column_of(values.fill_null(pa.scalar("", values.type)))
+    return column
+
+
+def _bits(data: Buffer) -> int:
+    return int.from_bytes(data, "little")
 
 
 def valid_bytes(values: pa.Array) -> Buffer:
     """A byte for each value, 0 for null; empty if none is."""
     return fixed_data(values.is_valid().cast(pa.uint8())) if values.null_count else b""
+
+
+def selection(rows: pa.Array | None) -> Buffer:
+    """From booleans with no nulls."""
+    return b"" if rows is None else _bytes((pa.concat_arrays([rows]) if rows.offset else rows).buffers()[1])
 
 
 def _validity(valid: pa.Array | None) -> pa.Buffer | None:

@@ -1,36 +1,39 @@
 """Pages to and from Forward entries."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from forwarder import kernel
 from forwarder.errors import DataError
-from forwarder.kernel.buffers import binary_array, column_of, fixed_array, fixed_data, run
+from forwarder.kernel.buffers import binary_array, column_of, fixed_array, fixed_data, run, string_array
 from forwarder.pages import RECORD, RECORDS, TIME, Page
 from forwarder.records.packing import from_rows
-from protocol.entries import SLICE_SIZE, BadEntry, split
+from protocol.entries import SLICE_SIZE, BadEntry, Chunk, split_chunks
 from protocol.native import Buffer
 
 _NANOSECONDS = RECORDS.field(TIME).type
 
 
 def pages(
-    entries: Buffer | list[Buffer], tag: str, arrived_ns: int, first_index: int = 0, *, size: int = SLICE_SIZE
+    entries: Buffer, tag: str, arrived_ns: int, first_index: int = 0
 ) -> Iterator[tuple[Page, list[BadEntry]]]:
-    """RECORDS pages of about `size` bytes, perhaps empty, each with the bad entries among its rows.
+    """RECORDS pages of about 2 MiB, perhaps empty, each with the bad entries among its rows.
 
     Events and bad entries together take the indexes from `first_index` on, as many as
     `protocol.entries.check` counts. The pages share no memory with `entries`.
     """
-    for part in split(entries, arrived_ns, first_index, max_size=size):
-        records = binary_array((part.offsets, part.records))
+    return pages_of([Chunk(memoryview(entries).cast("B"), tag.encode(), arrived_ns, first_index)], SLICE_SIZE)
+
+
+def pages_of(chunks: Sequence[Chunk], size: int) -> Iterator[tuple[Page, list[BadEntry]]]:
+    for part in split_chunks(chunks, max_size=size):
         columns = [
-            pa.repeat(pa.scalar(tag, pa.string()), len(records)),
+            string_array(part.tags),
             fixed_array(_NANOSECONDS, part.times),
             fixed_array(pa.int64(), part.indexes),
-            records,
+            binary_array((part.offsets, part.records)),
         ]
         yield pa.RecordBatch.from_arrays(columns, schema=RECORDS), part.bad
 

@@ -11,7 +11,7 @@ import msgpack
 import pyarrow as pa
 
 from forwarder import kernel
-from forwarder.kernel.buffers import binary_array, column_of, flags_array, present_array, run
+from forwarder.kernel.buffers import binary_array, column_of, flags_array, present_array, run, selection
 from forwarder.kernel.codes import Column
 
 
@@ -75,10 +75,16 @@ def _tree(paths: tuple[Path, ...], merges: tuple[Path, ...] = (), prunes: bool =
     return bytes(msgpack.packb(root.plain()))
 
 
-def read(raw: pa.Array, paths: Sequence[Path], are_records: bool = False) -> Column:
-    """All the rows of the first path, then all of the second, and so on. No path has a wildcard."""
+def read(
+    raw: pa.Array, paths: Sequence[Path], are_records: bool = False, rows: pa.Array | None = None
+) -> Column:
+    """All the rows of the first path, then all of the second, and so on. No path has a wildcard.
+
+    With `rows`, the others are passed over, and hold nothing.
+    """
     slots = {path: slot for slot, path in enumerate(dict.fromkeys(paths))}
-    return run(kernel.read, *column_of(raw), are_records, _tree(tuple(slots)), [slots[p] for p in paths])
+    tree, order = _tree(tuple(slots)), [slots[path] for path in paths]
+    return run(kernel.read, *column_of(raw), are_records, tree, order, selection(rows))
 
 
 def rewrite(
@@ -86,20 +92,24 @@ def rewrite(
     changes: Mapping[Path, pa.Array],
     merges: Mapping[Path, pa.Array] | None = None,
     are_records: bool = False,
+    rows: pa.Array | None = None,
 ) -> tuple[pa.Array, pa.Array]:
     """The changed values, and the rows where a change was blocked by something that is no map.
 
     A change is msgpack for each row, or one value for all. Null leaves the place alone, and REMOVAL empties
     it. Each of `merges` is maps, whose pairs are set in the map at that path. No path has `..`.
+    With `rows`, the others stay as they are.
     """
     merges = merges or {}
     columns = [part for values in (*changes.values(), *merges.values()) for part in column_of(values)]
     tree = _tree(tuple(changes), tuple(merges))
-    blocked, rewritten = run(kernel.rewrite, *column_of(raw), are_records, tree, columns)
+    blocked, rewritten = run(kernel.rewrite, *column_of(raw), are_records, tree, columns, selection(rows))
     return (binary_array if are_records else present_array)(rewritten), flags_array(blocked)
 
 
 def select(raw: pa.Array, paths: Sequence[Path], are_records: bool = False) -> pa.Array:
     """The values with only what the paths match, and the way to it."""
     tree = _tree(tuple(paths), prunes=True)
-    return present_array(run(kernel.rewrite, *column_of(raw), are_records, tree, column_of(REMOVE_ALL))[1])
+    return present_array(
+        run(kernel.rewrite, *column_of(raw), are_records, tree, column_of(REMOVE_ALL), b"")[1]
+    )

@@ -1,6 +1,7 @@
 """The functions of `c/`. They raise ValueError for malformed input and OverflowError past a limit."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from protocol.native.codes import Buffer, Column
 
@@ -22,16 +23,30 @@ def gather(data: Buffer, position: int, max_size: int, /) -> tuple[int, list[tup
     It stops, without raising, before anything else.
     """
 
+def usual_chunk(
+    data: Buffer, position: int, max_size: int, /
+) -> tuple[int, str, int, int, bytes | None, dict[str, Any]] | None:
+    """One whole, uncompressed chunk with only the options that agents give; None for anything else.
+
+    Returns its end, its tag, where its entries start and end, its raw id, and its options.
+    """
+
 def check(data: Buffer, /) -> tuple[int, bool]:
     """The number of entries other than group markers, and whether no time has a fraction."""
 
 def split(
-    parts: Sequence[Buffer], position: int, index: int, arrived_ns: int, max_count: int, max_size: int, /
-) -> tuple[int, int, Buffer, Buffer, Column, list[tuple[int, int, int, int]]]:
-    """Read entries until either bound is reached. Positions run on through the parts, which no entry spans.
+    chunks: Sequence[tuple[Buffer, bytes, int, int]],
+    position: int,
+    index: int,
+    max_count: int,
+    max_size: int,
+    /,
+) -> tuple[int, int, Column, Buffer, Buffer, Column, list[tuple[int, int, int, int]]]:
+    """Read entries until either bound is reached. Positions run on through the chunks, which no entry spans.
 
-    Returns the next position and index; the events' int64 times, int64 indexes and records; and for
-    each bad entry its index, start, end and Fault.
+    A chunk is its entries, their tag, their arrival and their first index. Returns the next position and
+    index; the events' tags, int64 times, int64 indexes and records; and for each bad entry its index, start,
+    end and Fault.
     """
 
 def from_json(text: Buffer, /) -> Buffer:

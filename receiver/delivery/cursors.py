@@ -18,7 +18,7 @@ import pyarrow as pa
 import xxhash
 
 from forwarder.contract import Json
-from forwarder.durable import make_directories, read_state, sync_data, sync_directory, write_state
+from forwarder.durable import make_directories, read_state, sync_data, sync_directory, write_at, write_state
 from forwarder.errors import ForwarderError
 from forwarder.pages import RECORD
 from receiver.journal.frames import UNROUTED
@@ -139,11 +139,15 @@ class Cursor:
         text = msgspec.json.encode(self.progress)
         path = self.directory / _SLOTS[self._slot]
         try:
-            with path.open("r+b") as file:  # Not emptied first, so that a full disk has room for it.
-                file.write(b"%s\n%s\n" % (text, xxhash.xxh3_64_hexdigest(text).encode()))
-                file.truncate()
+            file = os.open(path, os.O_WRONLY)  # Not emptied first, so that a full disk has room for it.
+            try:
+                os.ftruncate(
+                    file, write_at(file, b"%s\n%s\n" % (text, xxhash.xxh3_64_hexdigest(text).encode()), 0)
+                )
                 if sync:
-                    sync_data(file.fileno())
+                    sync_data(file)
+            finally:
+                os.close(file)
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(path)) from None
         self._slot ^= sync

@@ -20,7 +20,6 @@ from functools import partial
 
 from forwarder.metrics import Counters, Metric, series
 from forwarder.pages import Page
-from protocol.entries import SLICE_SIZE
 from receiver.delivery import reading
 from receiver.delivery.pieces import Piece, Target, fill
 from receiver.journal.frames import Frame
@@ -63,7 +62,7 @@ class Feed:
         self.route = route
         self.frames = reading.RouteFrames(journal, route)
         self.changed = threading.Condition()
-        self.piece_size = SLICE_SIZE
+        self.piece_size = reading.PIECE_SIZE
         self.last_append = 0.0
         self.pieces_read = 0
         self.counters = Counters()

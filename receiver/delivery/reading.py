@@ -1,15 +1,18 @@
 """Frames as pages of events. An event's `$index` is its position in the journal, however it is read."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, groupby
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
-from forwarder import records
 from forwarder.kernel.buffers import fixed_array
-from forwarder.pages import INDEX, RECORD, RECORDS, TIME, Page
+from forwarder.pages import INDEX, RECORDS, Page
+from forwarder.records.events import pages_of
 from protocol import entries as codec
 from protocol.native import Buffer, kernel
 from receiver.journal.frames import Frame, Label
@@ -18,9 +21,10 @@ from receiver.spool import LARGEST_IN_MEMORY, evict
 
 _STEP_NS = 250_000_000
 """Filters with state see arrival times in these steps, and a page never spans two."""
-_LARGEST_PAGE = 2 * codec.SLICE_SIZE
+PIECE_SIZE = 4 << 20
+"""Python's work on a piece is the same at any size, and holds the GIL."""
+_LARGEST_PAGE = 2 * PIECE_SIZE
 """A piece passes its size by a part of one message, which is not worth a page of its own."""
-_NO_TIME = -1
 _IDENTITY_SIZE = 8
 
 
@@ -67,7 +71,8 @@ class RouteFrames:
             if identities := frame.label.identities:
                 first = (position - frame.position) * _IDENTITY_SIZE
                 label = label._replace(identities=identities[first : first + events * _IDENTITY_SIZE])
-            yield frame._replace(
+            yield replace(
+                frame,
                 position=position,
                 end=position + events,
                 label=label,
@@ -125,40 +130,21 @@ def read(frames: Sequence[Frame], in_steps: bool, max_record_size: int) -> Itera
 
 
 def _pages(frames: Sequence[Frame]) -> Iterator[tuple[Page, list[Unreadable]]]:
-    if len(frames) == 1:
-        (frame,) = frames
-        for page, bad in records.pages(
-            frame.entries(), frame.label.tag, frame.arrived_ns, frame.position, size=_LARGEST_PAGE
-        ):
-            yield page, [Unreadable(frame.label, frame.arrived_ns, *entry) for entry in bad]
-        return
-    # All are split in one call, and each event then takes its tag and position from its own frame.
-    starts = list(accumulate((frame.events for frame in frames), initial=0))
-    owners = pc.list_parent_indices(
-        pa.ListArray.from_arrays(pa.array(starts, pa.int32()), pa.nulls(starts[-1]))
-    )
-    tags = pa.array([frame.label.tag for frame in frames], pa.string())
-    shifts = pa.array(
-        [frame.position - start for frame, start in zip(frames, starts, strict=False)], pa.int64()
-    )
-    for page, bad in records.pages([frame.entries() for frame in frames], "", _NO_TIME, size=_LARGEST_PAGE):
-        numbers, times = page.column(INDEX), page.column(TIME).view(pa.int64())
-        owner = owners.take(numbers)
-        if pc.min(times).as_py() == _NO_TIME:
-            arrivals = pa.array([frame.arrived_ns for frame in frames], pa.int64())
-            times = pc.if_else(pc.equal(times, _NO_TIME), arrivals.take(owner), times)
-        columns = [
-            tags.take(owner),
-            times.view(RECORDS.field(TIME).type),
-            pc.add(numbers, shifts.take(owner)),
-            page.column(RECORD),
-        ]
-        unreadable = []
-        for number, raw, reason in bad:
-            frame = frames[place := owners[number].as_py()]
-            position = frame.position + number - starts[place]
-            unreadable.append(Unreadable(frame.label, frame.arrived_ns, position, raw, reason))
-        yield pa.RecordBatch.from_arrays(columns, schema=RECORDS), unreadable
+    chunks = [
+        codec.Chunk(frame.entries(), frame.label.tag.encode(), frame.arrived_ns, frame.position)
+        for frame in frames
+    ]
+    for page, bad in pages_of(chunks, _LARGEST_PAGE):
+        owners = (
+            frames[bisect_right(frames, entry.position, key=attrgetter("position")) - 1] for entry in bad
+        )
+        yield (
+            page,
+            [
+                Unreadable(frame.label, frame.arrived_ns, *entry)
+                for frame, entry in zip(owners, bad, strict=True)
+            ],
+        )
 
 
 def _as_at_first(page: Page, frame: Frame) -> Page:

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from forwarder.errors import ConfigError, describe
 from forwarder.log import log
-from protocol.entries import SLICE_SIZE
 from receiver.delivery.commits import Counts, Ledger
 from receiver.delivery.cursors import NO_RECORD, Checkpoint, Cursor, Progress, RouteFolder
 from receiver.delivery.feed import Feed
 from receiver.delivery.pieces import Target
+from receiver.delivery.reading import PIECE_SIZE
 from receiver.delivery.rejects import RejectsFolder, publish
 from receiver.delivery.worker import Assignment, Worker
 from receiver.journal.frames import UNROUTED, Label
@@ -144,7 +144,7 @@ class RouteDelivery:
             names |= self._add_cursors(route, staying, set(names.values()))
             if route and route.policies:
                 sizes = (each.largest_batch / 8 for each in route.policies.values())
-                self.feed.piece_size = int(max(1, min(SLICE_SIZE, *sizes)))
+                self.feed.piece_size = int(max(1, min(PIECE_SIZE, *sizes)))
             for cursor in self.folder.cursors:
                 if cursor in names or cursor in staying:
                     self._assign(cursor, workers.get(cursor), names.get(cursor))

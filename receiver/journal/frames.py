@@ -23,6 +23,7 @@ from functools import lru_cache
 from typing import BinaryIO, NamedTuple
 
 import msgpack
+import msgspec
 import pyarrow as pa
 import xxhash
 
@@ -81,7 +82,7 @@ def decode_label(raw: bytes) -> Label:
     return _decode_label(raw) if len(raw) > _LONGEST_CACHED_LABEL else _cached_label(raw)
 
 
-class Draft(NamedTuple):
+class Draft(msgspec.Struct, gc=False):
     """A frame that has no place yet. One with no events is a tick: it only says what time it is."""
 
     label: bytes
@@ -99,7 +100,7 @@ class Draft(NamedTuple):
         return _SEAL.pack(_MARK, xxhash.xxh3_64_intdigest(rest, seed)) + rest
 
 
-class Frame(NamedTuple):
+class Frame(msgspec.Struct, gc=False):
     position: int
     end: int
     label: Label

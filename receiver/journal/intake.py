@@ -8,7 +8,6 @@ bytes that only a paused connection could send.
 import asyncio
 import time
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,7 +56,7 @@ class Intake:
         """Bytes of whole messages that wait for the writer."""
         self._memory = 0
         self._is_hurrying = False
-        self._memory_by_sender: Counter[object] = Counter()
+        self._memory_by_sender: dict[object, int] = {}
         self.paused_since: float | None = None
         self._max_held = limits.max_buffered // 2
         self._max_queued = min(limits.max_buffered // 2, journal.max_size)
@@ -81,7 +80,7 @@ class Intake:
 
     def must_wait(self, sender: Sender) -> bool:
         """One sender whose messages are slow to prepare must not use up the budget of all."""
-        return self.congested or self._memory_by_sender[sender] >= LARGEST_IN_MEMORY
+        return self.congested or self._memory_by_sender.get(sender, 0) >= LARGEST_IN_MEMORY
 
     def why_stalled(self) -> str | None:
         """For a source that can ask its sender to come back, in place of holding it."""
@@ -96,7 +95,8 @@ class Intake:
     def enqueue(self, submission: Submission) -> None:
         self.queued += submission.size
         self._memory += submission.memory
-        self._memory_by_sender[submission.sender] += submission.memory
+        sender = submission.sender
+        self._memory_by_sender[sender] = self._memory_by_sender.get(sender, 0) + submission.memory
         self.writer.submit(submission)
         if submission.is_awaited and not self._is_hurrying:
             self._is_hurrying = True  # All that this turn of the loop reads shares one sync.
@@ -120,9 +120,8 @@ class Intake:
         for submission in submissions:
             self.queued -= submission.size
             self._memory -= submission.memory
-            self._memory_by_sender[submission.sender] -= submission.memory
-            if not self._memory_by_sender[submission.sender]:
-                del self._memory_by_sender[submission.sender]
+            if left := self._memory_by_sender.pop(submission.sender, 0) - submission.memory:
+                self._memory_by_sender[submission.sender] = left
             if acks := len(submission.chunks):
                 seconds = max(0, now - submission.arrived_ns) / 1e9
                 self.counts.ack_seconds += seconds * acks

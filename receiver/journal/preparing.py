@@ -1,11 +1,11 @@
 """Making a message ready for the journal: expanded, checked and compressed."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 import msgpack
+import msgspec
 import pyarrow as pa
 
 from forwarder import records
@@ -15,7 +15,7 @@ from forwarder.pages import RECORD
 from forwarder.records import trees
 from protocol import entries as codec
 from protocol.errors import LimitError
-from protocol.messages import Message
+from protocol.messages import Message, Signal
 from protocol.native import Buffer, kernel
 from protocol.native.heads import bin_head
 from receiver.journal.frames import NO_KEY, checksum, compress, decompress
@@ -25,8 +25,13 @@ from receiver.spool import LARGEST_IN_MEMORY, Spool, evict
 _ENTRIES_A_STEP = 4096
 
 
-class Prepared(NamedTuple):
-    message: Message
+class Prepared(msgspec.Struct, gc=False):
+    """It lets go of the message, whose memory then serves the next read while it is in the cache."""
+
+    tag: str
+    signal: Signal
+    chunk: bytes | None
+    names_signal: bool
     body: Buffer
     checksum: int
     size: int
@@ -38,13 +43,18 @@ class Prepared(NamedTuple):
 
     def may_recur(self) -> bool:
         """Whether its id is a hash of events that can really come twice, so that a second is no resend."""
+        assert self.chunk is not None
         return self.whole_seconds and has_content_id(
-            self.message, self.sent or decompress(self.body, self.size)
+            self.chunk, self.names_signal, self.sent or decompress(self.body, self.size)
         )
 
 
 def prepare(
-    message: Message, max_size: int, spool_directory: Path, fields: Mapping[str, object] | None = None
+    message: Message,
+    max_size: int,
+    spool_directory: Path,
+    fields: Mapping[str, object] | None = None,
+    compress: Callable[[Buffer], Buffer] = compress,
 ) -> Prepared:
     """Raises ProtocolError."""
     entries: Buffer = message.entries
@@ -62,7 +72,19 @@ def prepare(
     summed = checksum(body)
     if message.chunk:  # Of what was sent: a resend may come from another address.
         key = resend_key(message.tag, message.chunk, summed if body is sent else checksum(sent), len(sent))
-    return Prepared(message, body, summed, len(entries), events, key, whole_seconds, sent if fields else None)
+    return Prepared(
+        message.tag,
+        message.signal,
+        message.chunk,
+        "fluent_signal" in message.options,
+        body,
+        summed,
+        len(entries),
+        events,
+        key,
+        whole_seconds,
+        sent if fields else None,
+    )
 
 
 def _with_fields(entries: Buffer, fields: Mapping[str, object]) -> Iterator[Buffer]:

@@ -90,7 +90,7 @@ class Segments:
 
     def _map(self, segment: Segment) -> mmap.mmap | None:
         try:
-            with segment.path.open("rb") as file:
+            with segment.path.open("rb", buffering=0) as file:
                 length = min(segment.size, os.fstat(file.fileno()).st_size)
                 return mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ) if length else None
         except FileNotFoundError:

@@ -9,10 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from forwarder import faults
-from forwarder.durable import make_directories, sync_data, sync_directory
+from forwarder.durable import make_directories, sync_data, sync_directory, write_at
 from forwarder.errors import describe
 from forwarder.log import log
-from protocol.native import Buffer
 from receiver.config import JournalOptions
 from receiver.journal.frames import NO_KEY, OPEN_HEADER, VERSION, Draft, Header, decode_label, sealed_header
 from receiver.journal.index import Index, is_needed
@@ -180,7 +179,7 @@ class Journal(OwnedSegments):
         try:
             with draft.open("wb", buffering=0) as file:
                 placements, compacted.size = _write_frames(file.fileno(), compacted, frames)
-                _write(file.fileno(), sealed_header(compacted.size, compacted.end), 0)
+                write_at(file.fileno(), sealed_header(compacted.size, compacted.end), 0)
                 os.fsync(file.fileno())
             for placement in placements:
                 self._index(compacted).add(*placement)
@@ -255,17 +254,9 @@ def _write_frames(
             joined += draft.body
             if len(joined) < 16 * _JOINED_WRITE:
                 continue
-        offset = _write(file, joined, offset)
+        offset = write_at(file, joined, offset)
         joined = bytearray()
         if len(draft.body) >= _JOINED_WRITE:
             for step in in_steps(draft.body):
-                offset = _write(file, step, offset)
-    return placements, _write(file, joined, offset)
-
-
-def _write(file: int, data: Buffer, offset: int) -> int:
-    rest = memoryview(data)
-    while rest:
-        written = os.pwrite(file, rest, offset)
-        rest, offset = rest[written:], offset + written
-    return offset
+                offset = write_at(file, step, offset)
+    return placements, write_at(file, joined, offset)

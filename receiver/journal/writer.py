@@ -7,20 +7,23 @@ else.
 
 import threading
 import time
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
+
+import msgspec
 
 from forwarder import faults
 from forwarder.errors import Interrupted, describe
 from forwarder.log import log
 from protocol.errors import LimitError, ProtocolError
 from protocol.messages import Message
+from receiver.journal.allowance import Allowance
 from receiver.journal.frames import NO_KEY, Draft, Label, checksum, decode_label
 from receiver.journal.preparing import Prepared, prepare
 from receiver.journal.store import Journal
@@ -64,6 +67,8 @@ class Submission:
     size: int = 0
     memory: int = 0
     """Its size, but for what is spooled."""
+    is_slow: bool = False
+    """To prepare."""
     chunks: list[bytes] = field(default_factory=list)
     error: ProtocolError | None = None
 
@@ -73,6 +78,8 @@ class Submission:
             size = len(message.entries) + len(message.chunk or b"") + _MESSAGE_OVERHEAD
             self.size += size
             self.memory += min(size, LARGEST_IN_MEMORY)
+            self.is_slow |= message.compression is not None
+        self.is_slow |= bool(self.decode or self.fields) or self.size > _WORTH_A_THREAD
 
 
 class Routes(Protocol):
@@ -84,7 +91,7 @@ class Routes(Protocol):
         """The journal has synced this many more bytes for each of these route ids."""
 
 
-class _Work(NamedTuple):
+class _Work(msgspec.Struct, gc=False):
     submission: Submission
     messages: Sequence[Prepared]
     is_last: bool
@@ -117,7 +124,9 @@ class JournalWriter:
         self.waits_for_room = False
         self._journal = journal
         self._routes = routes
-        self._prepare = partial(prepare, max_size=max_message_size, spool_directory=spool_directory)
+        self._max_message_size = max_message_size
+        self._spool_directory = spool_directory
+        self._allowance = Allowance(journal)
         self._on_stored = on_stored
         self._queue: deque[_Work] = deque()
         self._queued_size = 0
@@ -126,8 +135,8 @@ class JournalWriter:
         """By sender."""
         self._threads = ThreadPoolExecutor(_PREPARING_THREADS, "preparing")
         self._urgent = self._ended = False
-        lock = threading.Lock()
-        self._arrived, self._taken = threading.Condition(lock), threading.Condition(lock)
+        self._lock = threading.Lock()
+        self._arrived, self._taken = threading.Condition(self._lock), threading.Condition(self._lock)
         self._give_up_at: float | None = None
         self._drafts: list[Draft] = []
         self._draft_keys: set[bytes] = set()
@@ -137,18 +146,12 @@ class JournalWriter:
 
     def submit(self, submission: Submission) -> None:
         """From one thread, which calls `hurry` once it has no more at hand."""
-        messages, sender = submission.messages, submission.sender
-        is_slow = (
-            submission.decode
-            or submission.fields
-            or submission.size > _WORTH_A_THREAD
-            or any(each.compression for each in messages)
-        )
-        with self._arrived:
+        sender = submission.sender
+        with self._lock:
             if (waiting := self._preparing.get(sender)) is not None:
                 waiting.append(submission)
                 return
-            if is_slow and not self._ended:
+            if submission.is_slow and not self._ended:
                 self._preparing[sender] = deque([submission])
                 self._threads.submit(self._prepare_next, sender)
                 return
@@ -156,20 +159,20 @@ class JournalWriter:
 
     def hurry(self) -> None:
         """Senders wait for what has been submitted."""
-        with self._arrived:
+        with self._lock:
             if self._queue:
                 self._urgent = True
                 self._arrived.notify()
 
     def tick(self, route: int) -> None:
         """Put the time into the journal, for a route whose filters wait for it to pass. From any thread."""
-        with self._arrived:
+        with self._lock:
             self._ticks.add(route)
             self._arrived.notify()
 
     def stop(self, patience: float) -> None:
         """Let `run` end once the queue is stored, past `max_size` if need be."""
-        with self._arrived:
+        with self._lock:
             self._give_up_at = time.monotonic() + patience
             self._arrived.notify()
         with self._journal.changed:
@@ -183,24 +186,25 @@ class JournalWriter:
                     self._draft_all(group.popleft())
                 self._flush()
         finally:
-            with self._taken:
+            with self._lock:
                 self._ended = True
                 self._taken.notify_all()
             self._threads.shutdown(wait=False, cancel_futures=True)
             self._journal.close()
 
     def _enqueue(self, work: _Work, size: int, is_awaited: bool) -> None:
-        with self._arrived:
+        is_hurried = work.submission.is_awaited  # If not now, then at the end of the loop's turn.
+        with self._lock:
             self._queue.append(work)
             self._queued_size += size
             self._urgent |= is_awaited or self._queued_size >= _LINGER_SIZE
-            if self._urgent or len(self._queue) == 1:
+            if self._urgent or (len(self._queue) == 1 and not is_hurried):
                 self._arrived.notify()
 
     def _prepare_next(self, sender: object) -> None:
         """One submission, after which other senders have their turn."""
         self._prepare_all(self._preparing[sender][0], waits=True)
-        with self._arrived:
+        with self._lock:
             self._preparing[sender].popleft()
             if self._preparing[sender] and not self._ended:
                 self._threads.submit(self._prepare_next, sender)
@@ -220,10 +224,17 @@ class JournalWriter:
                     if size >= _LINGER_SIZE:
                         self._enqueue(_Work(submission, prepared, False), size, submission.is_awaited)
                         prepared, size = [], 0
-                    with self._taken:
+                    with self._lock:
                         self._taken.wait_for(lambda: self._queued_size < _GROUP_SIZE or self._ended)
-                prepared.append(self._prepare(message, fields=submission.fields))
-                size += len(prepared[-1].body) + _MESSAGE_OVERHEAD
+                ready = prepare(
+                    message,
+                    self._max_message_size,
+                    self._spool_directory,
+                    submission.fields,
+                    self._allowance.compress,
+                )
+                prepared.append(ready)
+                size += len(ready.body) + _MESSAGE_OVERHEAD
         except ProtocolError as error:
             submission.error = error.with_traceback(None)
         except Exception as error:
@@ -232,7 +243,7 @@ class JournalWriter:
         self._enqueue(_Work(submission, prepared, True), size, waits and submission.is_awaited)
 
     def _next_group(self) -> deque[_Work] | None:
-        with self._arrived:
+        with self._lock:
             self._arrived.wait_for(
                 lambda: self._queue or self._ticks or (self._give_up_at and not self._preparing)
             )
@@ -252,12 +263,12 @@ class JournalWriter:
                 self._flush()
             if prepared.events:
                 self._draft(prepared, submission)
-            if chunk := prepared.message.chunk:
+            if chunk := prepared.chunk:
                 submission.chunks.append(chunk)
         if meter := submission.meter:
             some, weight = sample(work.messages)
             for prepared in some:
-                meter(prepared.message.tag, prepared.events * weight)
+                meter(prepared.tag, prepared.events * weight)
         if work.is_last:
             self._finished.append(submission)
 
@@ -267,9 +278,7 @@ class JournalWriter:
                 self.counts.repeats += 1
                 return
             self._draft_keys.add(key)
-        label = submission.label or self._routes.label(
-            prepared.message.tag, prepared.message.signal, submission.route
-        )
+        label = submission.label or self._routes.label(prepared.tag, prepared.signal, submission.route)
         self._drafts.append(
             Draft(
                 label,
@@ -285,9 +294,11 @@ class JournalWriter:
 
     def _flush(self) -> None:
         if drafts := self._drafts:
-            sizes: Counter[int] = Counter()
+            sizes: defaultdict[int, int] = defaultdict(int)
             self._wait_for_room()
+            began = time.monotonic()
             self._insist(partial(self._journal.append, drafts))
+            self._allowance.written(time.monotonic() - began)
             faults.point("journal.synced")
             self.counts.syncs += 1
             for draft in drafts:

@@ -8,7 +8,6 @@ import asyncio
 import socket
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, cast
@@ -169,9 +168,10 @@ class Connection(asyncio.BufferedProtocol):
 
     def _if_open(self, operation: Callable[..., None], *arguments: bytes) -> None:
         if not self._transport.is_closing():
-            # After a cancelled accept, uvloop has closed it and does not say that it is closing.
-            with suppress(RuntimeError):
+            try:  # noqa: SIM105 (every ack comes this way)
                 operation(*arguments)
+            except RuntimeError:
+                pass  # After a cancelled accept, uvloop has closed it and does not say that it is closing.
 
     def _end_output(self) -> None:
         """TLS cannot be half closed."""

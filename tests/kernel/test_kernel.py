@@ -33,7 +33,9 @@ def stream(g, make):
 
 def in_parts(g):
     data, position = stream(g, g.entry)
-    return [data, *g.many(lambda: b"".join(g.many(g.entry, 2)), 2)], position
+    repeating = alike(g)
+    others = g.many(lambda: b"".join(g.many(g.choice([g.entry, lambda: b"\x92\x01" + repeating()]), 3)), 2)
+    return [(each, b"t%d" % n, 42 + n, 100 * n) for n, each in enumerate([data, *others])], position
 
 
 def alike(g):
@@ -100,7 +102,7 @@ ARGUMENTS = {
     "gather": lambda g: (*stream(g, g.single), g.choice([60, 10**6])),
     "check": lambda g: stream(g, g.entry)[:1],
     "children": lambda g: (g.damaged(g.choice([g.value, g.record, g.single])(), 0.3),),
-    "split": lambda g: (*in_parts(g), 7, 42, g.choice([2, 99]), g.choice([60, 10**6])),
+    "split": lambda g: (*in_parts(g), 7, g.choice([2, 99]), g.choice([60, 10**6])),
     "lift": lambda g: (*some(g, g.record), g.name()),
     "numbers": lambda g: some(g, g.value),
     "keys": lambda g: some(g, g.record),
@@ -261,7 +263,7 @@ def test_threads_work_on_large_inputs_without_sharing_results():
         record = {"n": seed, "text": "x" * 100, "drop": None}
         count = 3000 + 50 * seed
         ((_, body),) = kernel.gather(packed(["t", 1, record]) * count, 0, 1000)[1]
-        records = kernel.split([body], 0, 0, 0, count, len(body))[4]
+        records = kernel.split([(body, b"t", 0, 0)], 0, 0, count, len(body))[5]
         with pytest.raises(ValueError, match="cut short"):
             kernel.check(body[:-1])
         lines = kernel.to_json(*kernel.select(*records, [b"drop"], False), True)[1]

@@ -129,7 +129,7 @@ class FullDisk:
         return self.real(*arguments, **options)
 
 
-@pytest.mark.parametrize("call", ["_write", "sync_data"])
+@pytest.mark.parametrize("call", ["write_at", "sync_data"])
 @pytest.mark.parametrize("earlier", [[], [0]])
 def test_a_full_disk_is_a_pause_and_never_an_ack(site, monkeypatch, call, earlier):
     site.start().send("a", numbered(earlier))
@@ -208,7 +208,7 @@ def test_a_message_that_expands_past_the_disks_room_stalls_no_other(site, monkey
 
 def test_a_stop_on_a_full_disk_is_bounded_and_says_so(site, monkeypatch):
     monkeypatch.setattr(broker, "_FULL_DISK_PATIENCE_SECONDS", 0)
-    monkeypatch.setattr(store, "_write", disk := FullDisk(None))
+    monkeypatch.setattr(store, "write_at", disk := FullDisk(None))
     with site.start().connect() as client:
         client.send(msgpack.packb(["a", numbered([1]), {"chunk": "c"}]))
         until(lambda: disk.refusals)

@@ -6,7 +6,7 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from forwarder.conversions.arrays import per_distinct
+from forwarder.conversions.arrays import filled, per_distinct
 from forwarder.fields.access import empty_page
 from forwarder.fields.expressions.literals import Literal
 from forwarder.fields.expressions.logic import truth
@@ -51,8 +51,7 @@ class Condition(_Compiled):
 
     def mask(self, page: Page) -> pa.Array:
         """A boolean for each row, never null. A comparison with a missing field does not match."""
-        matches = truth(self._values(page)[0])
-        return matches.fill_null(False) if matches.null_count else matches
+        return filled(truth(self._values(page)[0]), False)
 
 
 class Template(_Compiled):

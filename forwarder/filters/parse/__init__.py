@@ -1,5 +1,7 @@
 """The `parse` filter: makes fields out of the text in one."""
 
+from functools import partial
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -39,18 +41,28 @@ class ParseFilter(FieldFilter):
         names = " or ".join(dict.fromkeys(attempt.name for attempt in self._attempts))
         self._problem = f"the value of '{options.field}' does not parse as {names}"
 
-    def edit(self, page: Page, failures: Failures, task: Task) -> Page:
-        (source,) = access.read(page, [self._source])
+    def apply_to(self, rows: pa.Array, page: Page, task: Task) -> Page:
+        return self._settled(page, task, partial(self.edit, rows=rows))
+
+    def edit(self, page: Page, failures: Failures, task: Task, rows: pa.Array | None = None) -> Page:
+        source = (
+            access.read(page, [self._source])[0]
+            if rows is None
+            else access.read_rows(page, self._source, rows)
+        )
         text = source.array if isinstance(source, Typed) and source.is_json else source.text
         maps, times, reasons = self._parse(text, page.column(TIME) if pages.is_records(page.schema) else None)
         parsed = maps.is_valid()
         if self.options.required and text.null_count:
-            reasons = pc.if_else(text.is_null(), f"'{self.options.field}' is missing", reasons)
+            lacking = text.is_null() if rows is None else pc.and_(rows, text.is_null())
+            reasons = pc.if_else(lacking, f"'{self.options.field}' is missing", reasons)
         if unparsed := len(reasons) - reasons.null_count:
             task.count("unparsed", unparsed, field=self._source.text)
-        for reason in reasons.drop_null().unique().to_pylist() if self.options.on_error == "reject" else ():
-            failures.add(pc.equal(reasons, reason), reason)
-        changes = self._removals(page, source, parsed)
+            for reason in (
+                reasons.drop_null().unique().to_pylist() if self.options.on_error == "reject" else ()
+            ):
+                failures.add(pc.equal(reasons, reason), reason)
+        changes = self._removals(page, source, parsed, len(page) if rows is None else rows.true_count)
         if pages.is_records(page.schema) and not (self.options.keep_other_fields or self.options.keep_source):
             # Emptied first, so that the parsed keys keep their own order.
             page = records.with_records(page, pc.if_else(parsed, EMPTY_MAP, page.column(pages.RECORD)))
@@ -65,7 +77,7 @@ class ParseFilter(FieldFilter):
             changes += self._columns(maps)
         if self._error_key:
             changes.append((self._error_key, computed(reasons)))
-        page = access.write(page, changes, failures, merges)
+        page = access.write(page, changes, failures, merges, rows)
         return page if times is None or self.options.keep_event_time else events.with_part(page, TIME, times)
 
     def _parse(
@@ -85,9 +97,12 @@ class ParseFilter(FieldFilter):
         unparsed = pc.and_(text.is_valid(), maps.is_null())
         return maps, times, pc.if_else(unparsed, pc.coalesce(*reasons, self._problem), None)
 
-    def _removals(self, page: Page, source: Values, parsed: pa.Array) -> list[access.Change]:
+    def _removals(self, page: Page, source: Values, parsed: pa.Array, count: int) -> list[access.Change]:
         # A column stays for the rows that pass unparsed, and for those with no text.
-        gone = Removal(parsed if self.options.on_error == "pass" or pages.is_records(page.schema) else None)
+        stays = (
+            parsed.true_count < count if pages.is_records(page.schema) else self.options.on_error == "pass"
+        )
+        gone = Removal(parsed if stays else None)
         changes: list[access.Change] = []
         if not self.options.keep_other_fields:
             changes = [(name, gone) for name in access.all_fields(page)]

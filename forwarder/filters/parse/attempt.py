@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from forwarder import pages, records
 from forwarder.conversions.arrays import only_where
-from forwarder.fields import access, events, patterns
+from forwarder.fields import access, patterns
 from forwarder.fields.casts import Reading
 from forwarder.fields.expressions import syntax, tree
 from forwarder.fields.expressions.registry import Context
@@ -18,7 +18,7 @@ from forwarder.fields.raw import EMPTY_MAP, NIL, Members, from_json, packed, typ
 from forwarder.fields.values import Values, has_value
 from forwarder.filters.parse.formats import make_format
 from forwarder.filters.parse.options import FormatOptions, ParseOptions, TypeOptions
-from forwarder.filters.parse.times import TimeReader, with_nanoseconds
+from forwarder.filters.parse.times import TimeReader
 from forwarder.records import trees
 
 _NO_NUMBER = pa.array(["", "-"])
@@ -97,24 +97,20 @@ class Attempt:
             if event_times is None:
                 now = pa.repeat(pa.scalar(int(time.time() * 1e6), pages.TIMESTAMP), len(maps))
                 changes[self.time_key,] = packed(times := self._times.read(written, now))
-            else:
-                times = with_nanoseconds(
-                    events.event_times(self._times.read(written, event_times)), written.text
-                )
+            elif written.raw.null_count < len(maps):
+                times = self._times.read_event_times(written, event_times)
                 if not self._keeps_time:
                     changes[self.time_key,] = trees.REMOVE_ALL
-            problems.append(
-                (pc.and_(has_value(written), times.is_null()), f"'{self.time_key}' is no time in its format")
-            )
+            if times is not None and times.null_count:
+                unread = pc.and_(has_value(written), times.is_null())
+                problems.append((unread, f"'{self.time_key}' is no time in its format"))
         maps = trees.rewrite(maps, changes)[0] if changes else maps
         for failed, _ in problems:
             if failed.true_count:
                 maps = only_where(pc.invert(failed), maps)
-        return Parsed(
-            maps,
-            None if times is None or event_times is None else only_where(maps.is_valid(), times),
-            problems,
-        )
+        if times is not None and maps.null_count:
+            times = only_where(maps.is_valid(), times)
+        return Parsed(maps, None if event_times is None else times, problems)
 
 
 def _as_records(maps: pa.Array) -> pages.Page:

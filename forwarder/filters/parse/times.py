@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from forwarder.conversions.arrays import only_where
+from forwarder.conversions.arrays import only_where, runs_of
 from forwarder.conversions.timestamps.directives import Directive, tokenize
-from forwarder.fields import patterns
+from forwarder.fields import events, patterns
 from forwarder.fields.casts import Reading
+from forwarder.fields.raw import typed
 from forwarder.fields.values import Typed, Values
 from forwarder.pages import TIMESTAMP
 
@@ -19,6 +20,7 @@ _USUAL = [
     for fraction in (".%N", "", ",%N")
 ] + ["%d/%b/%Y:%H:%M:%S %z"]
 _MONTH = 31 * 86400 * 10**6
+_MOST_KNOWN, _LONGEST_TIME = 4096, 64
 
 
 class TimeReader:
@@ -32,6 +34,24 @@ class TimeReader:
             lacks_year = letters.isdisjoint("YyCGgsQ")
             prefix = "%Y " if "%" in one else "yyyy "
             self._readings.append((Reading("timestamp", prefix * lacks_year + one, timezone), lacks_year))
+        self._needs_year = any(lacks_year for _, lacks_year in self._readings)
+        self._known: dict[bytes, int | None] = {}
+
+    def read_event_times(self, values: Values, near: pa.Array) -> pa.Array:
+        """Reading takes many calls however few the values are, and a busy log has a second on many pages."""
+        if self._needs_year or (runs := runs_of(values.raw)) is None:
+            return self._event_times(values, near)
+        written, known = runs[0].to_pylist(), self._known
+        if not all(each in known for each in written):
+            times = self._event_times(typed(runs[0]), near).view(pa.int64()).to_pylist()
+            new = dict(zip(written, times, strict=True))
+            known = known | new if len(known) < _MOST_KNOWN else new
+            if runs[0].nbytes < _LONGEST_TIME * len(written):
+                self._known = known
+        return pa.array([known[each] for each in written], near.type).take(runs[1])
+
+    def _event_times(self, values: Values, near: pa.Array) -> pa.Array:
+        return _with_nanoseconds(events.event_times(self.read(values, near)), values.text)
 
     def read(self, values: Values, near: pa.Array) -> pa.Array:
         """Timestamps, null where there is none. A time with no year is at most a month after `near`."""
@@ -61,7 +81,7 @@ def _in_year(reading: Reading, text: pa.Array, near: pa.Array) -> pa.Array:
     return times
 
 
-def with_nanoseconds(times: pa.Array, text: pa.Array) -> pa.Array:
+def _with_nanoseconds(times: pa.Array, text: pa.Array) -> pa.Array:
     """The parser stops at microseconds, so any further three digits of the seconds are added here."""
     digits = patterns.compiled(r":\d\d[.,]\d{6}(\d{1,3})").capture(text).values
     if digits.null_count == len(digits):

@@ -40,6 +40,22 @@ INLINE bool is_null(const Field *field, size_t row) {
     return size_of(field->valid) && !field->valid.start[row];
 }
 
+/* A selection of rows, as Arrow's bits. With no bits, it is all rows. */
+typedef struct {
+    Bytes bits;
+    size_t count;
+} Mask;
+
+INLINE bool is_chosen(Mask mask, size_t row) {
+    return !size_of(mask.bits) || mask.bits.start[row / 8] >> row % 8 & 1;
+}
+
+INLINE Mask selection_argument(Call *call, size_t count) {
+    Bytes bits = bytes_argument(call);
+    require_same_length(!size_of(bits) || count <= 8 * size_of(bits));
+    return (Mask){bits, count};
+}
+
 INLINE uint64_t word_at(Bytes words, size_t row) {
     uint64_t word;
     memcpy(&word, words.start + 8 * row, 8);
@@ -59,6 +75,8 @@ Field as_field(Call *call, PyObject *object, size_t rows);
 
 /* printing.c */
 bool is_utf8(Bytes text);
+/* Quicker for a short text, but it may say no to one that ends within a few bytes of `readable`. */
+bool is_ascii(Bytes text, const uint8_t *readable);
 /* Whether an ext is a number that `pack_json` kept as it was written. */
 bool holds_digits(Bytes payload, Bytes *digits);
 void print_hex(Output *output, Bytes bytes);

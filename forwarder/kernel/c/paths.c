@@ -6,7 +6,6 @@
 #include "keys.h"
 
 #define REMOVAL 0xc1 /* starts no msgpack value */
-#define REMEMBERED 4
 
 typedef struct Node {
     Bytes name;
@@ -23,6 +22,7 @@ typedef struct Node {
     bool placed;
     Output *matches, *merged;
     Names merged_names;
+    size_t distinct_merged; /* how many keys that table has, if none came twice */
 } Node;
 
 static int64_t read_integer(Bytes *rest) {
@@ -66,14 +66,8 @@ INLINE bool stands_at(const Node *node, uint64_t position, uint64_t count) {
     return node->is_index && position == (uint64_t)node->index + (node->index < 0 ? count : 0);
 }
 
-/* Neighbouring records mostly repeat their metadata, and comparing it is quicker than walking it. */
 INLINE void pass_over(Bytes *rest, Bytes *previous) {
-    if (skip_short(rest)) return;
-    size_t size = size_of(*previous);
-    if (!is_container(peek(*rest).head)) read_value(rest);
-    else if (size && size <= size_of(*rest) && !memcmp(rest->start, previous->start, size))
-        rest->start += size;
-    else *previous = skip(rest, 1);
+    if (!skip_short(rest) && !try_skip_repeated(rest, previous, &(size_t){0})) fail_to_read(*rest);
 }
 
 /* The hottest loop: passes over up to `count` pairs of a short key with none of the `marks` and a plain
@@ -155,25 +149,27 @@ PyObject *kernel_read(Call *call) {
     Bytes encoded = bytes_argument(call);
     size_t count, size = 0;
     PyObject **items = as_items(call, next_argument(call), &count);
+    Mask rows = selection_argument(call, values.count);
     size_t *slots = allocate_zeroed(call, count, sizeof(size_t));
     for (size_t i = 0; i < count; i++)
         require((slots[i] = (size_t)as_integer(items[i])) < count, "no such slot");
     Node *root = as_tree(call, encoded, count);
     Span *spans = allocate_zeroed(call, count * values.count, sizeof(Span));
-    ColumnOutput found = new_column(call, count * values.count, column_size(values) / 3);
     release_gil(call, column_size(values));
     Reading reading = {values.data.start, spans, values.count, 0};
     for (size_t row = 0; row < values.count; row++, reading.spans++) {
+        if (!is_chosen(rows, row)) continue;
         Bytes rest = slot(values, row);
         if (are_records) open_record(&(Bytes){rest.start, rest.end});
         if (size_of(rest)) read_at(&reading, root, &rest);
         expect_end(rest);
     }
     for (size_t i = 0; i < count * values.count; i++) size += spans[i].size;
-    reserve(found.data, Py_MIN(size, INT32_MAX));
+    ColumnOutput found = new_column(call, count * values.count, size);
     for (size_t i = 0; i < count; i++) {
         for (Span *span = spans + slots[i] * values.count, *end = span + values.count; span < end; span++) {
-            append(found.data, values.data.start + span->start, span->size);
+            const uint8_t *start = values.data.start + span->start;
+            append_short(found.data, (Bytes){start, start + span->size}, values.data.end);
             end_slot(found);
         }
     }
@@ -223,19 +219,31 @@ static bool adds_within(const Rewrite *rewrite, const Node *node) {
 
 static bool rewrite_value(Rewrite *rewrite, Node *node, Bytes value);
 
+/* Neighbouring maps mostly have the same keys, and then the table of those serves again. */
+static bool refill_merged(Node *node, Bytes map) {
+    Merged *pairs = (Merged *)node->merged->start;
+    for (Merged *merged = pairs; merged < pairs + node->distinct_merged; merged++) {
+        Pair pair = read_pair(&map);
+        if (!equal(pair.key, merged->pair.key)) return false;
+        *merged = (Merged){pair, false};
+    }
+    return expect_end(map), true;
+}
+
 /* Returns how many pairs there are. Of repeated keys the first gets the last value, and the rest are placed.
  */
 static size_t collect_merged(Node *node, Bytes map) {
     if (!size_of(map)) return 0;
     size_t count = open_record(&map);
+    if (count == node->distinct_merged && refill_merged(node, map)) return count;
     require(count <= size_of(map), "a msgpack value is cut short");
     Merged *pairs = (Merged *)reserve(node->merged, count * sizeof(Merged));
-    reset_names(&node->merged_names, count);
+    reset_names(&node->merged_names, node->distinct_merged = count);
     for (Merged *merged = pairs; merged < pairs + count; merged++) {
         merged->pair = read_pair(&map);
         Merged *first = add_name(&node->merged_names, key_bytes(merged->pair), merged);
         first->pair.value = merged->pair.value;
-        merged->placed = first != merged;
+        if ((merged->placed = first != merged)) node->distinct_merged = 0;
     }
     expect_end(map);
     return count;
@@ -273,6 +281,12 @@ static bool rewrite_match(Rewrite *rewrite, Node *node, const Match *match) {
     return rewrite_value(rewrite, match->node, match->node->last);
 }
 
+/* `run` is yet to be written. It takes in what follows it directly. */
+INLINE void extend_run(Output *output, Bytes *run, Bytes next) {
+    if (next.start != run->end) append_bytes(output, *run), run->start = next.start;
+    run->end = next.end;
+}
+
 static void rewrite_map(Rewrite *rewrite, Node *node, Bytes rest) {
     Output *output = rewrite->output;
     uint64_t pairs = open_record(&rest), visit = ++rewrite->visits;
@@ -283,14 +297,14 @@ static void rewrite_map(Rewrite *rewrite, Node *node, Bytes rest) {
         rest.start = match->pair.value.end;
         if (!rewrite_match(rewrite, node, match)) output->cursor -= size_of(match->pair.key), pairs--;
     }
-    append_bytes(output, rest);
     for (size_t i = 0; i < merged_count; i++) {
         const Merged *merged = (Merged *)node->merged->start + i;
         if (merged->placed) continue;
-        append_bytes(output, merged->pair.key);
-        append_bytes(output, merged->pair.value);
         pairs++;
+        extend_run(output, &rest, merged->pair.key);
+        extend_run(output, &rest, merged->pair.value);
     }
+    append_bytes(output, rest);
     for (Node *child = node->children; child < node->end; child++) {
         if (child->found_in == visit || !adds(rewrite, child)) continue;
         rewrite->blocked |= child->is_index;
@@ -345,6 +359,7 @@ PyObject *kernel_rewrite(Call *call) {
     Bytes encoded = bytes_argument(call);
     size_t count, size = column_size(values);
     PyObject **items = as_items(call, next_argument(call), &count);
+    Mask rows = selection_argument(call, values.count);
     Column *columns = allocate_zeroed(call, count / 2, sizeof(Column));
     for (size_t i = 0; i < count / 2; i++) {
         columns[i] = as_column(as_bytes(call, items[2 * i]), as_bytes(call, items[2 * i + 1]));
@@ -359,7 +374,8 @@ PyObject *kernel_rewrite(Call *call) {
     for (; rewrite.row < values.count; rewrite.row++, rewrite.blocked = false) {
         Bytes value = slot(values, rewrite.row);
         if (are_records) open_record(&(Bytes){value.start, value.end});
-        rewrite_value(&rewrite, root, value);
+        if (is_chosen(rows, rewrite.row)) rewrite_value(&rewrite, root, value);
+        else append_bytes(rewritten.data, value);
         append_byte(blocked, rewrite.blocked);
         end_slot(rewritten);
     }

@@ -74,8 +74,6 @@ static void *compile(Bytes source, uint32_t options) {
     return code;
 }
 
-static void drop_object(void *object) { Py_DecRef(object); }
-
 PyObject *kernel_compile_pattern(Call *call) {
     require(pcre2.compile, "PCRE2 is not linked");
     Bytes source = bytes_argument(call);
@@ -224,7 +222,8 @@ static PyObject *search_all(Call *call, int (*write)(Search *, Output *, Bytes, 
     release_gil(call, texts.count > 1 ? SIZE_MAX : column_size(texts));
     for (size_t row = 0; row < texts.count; row++) {
         Bytes text = slot(texts, row);
-        bool searched = (!size_of(valid) || valid.start[row]) && is_utf8(text);
+        bool searched =
+            (!size_of(valid) || valid.start[row]) && (is_ascii(text, texts.data.end) || is_utf8(text));
         append_byte(outcomes, (uint8_t)(searched ? write(&search, results.data, text, mode) : UNMATCHED));
         end_slot(results);
     }

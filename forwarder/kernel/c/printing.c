@@ -38,6 +38,16 @@ static size_t skip_valid(Bytes *rest) {
     return 0;
 }
 
+bool is_ascii(Bytes text, const uint8_t *readable) {
+    for (; (size_t)(readable - text.start) >= sizeof(Step); text.start += sizeof(Step)) {
+        Step bytes;
+        memcpy(&bytes, text.start, sizeof bytes);
+        size_t ascii = count_unmarked((Step)(bytes < 0));
+        if (ascii >= size_of(text) || ascii < sizeof(Step)) return ascii >= size_of(text);
+    }
+    return !size_of(text);
+}
+
 bool is_utf8(Bytes text) {
     uint8_t all = 0; /* a loop that the compiler turns into SIMD */
     for (const uint8_t *byte = text.start; byte < text.end; byte++) all |= *byte;
@@ -156,8 +166,6 @@ typedef struct {
     Bytes raw;
     size_t start, size;
 } Printed;
-
-#define REMEMBERED 4
 
 static const uint8_t *print_container(Output *, Head, Bytes rest, const uint8_t *readable, int depth,
                                       Printed *earlier);
@@ -320,7 +328,10 @@ PyObject *kernel_to_text(Call *call) {
     release_gil(call, column_size(values));
     for (size_t row = 0; row < values.count; row++) {
         Bytes raw = slot(values, row);
-        if (size_of(raw)) print_text(texts.data, whole(raw));
+        Value value = size_of(raw) ? peek(whole(raw)) : (Value){0};
+        if (is_text(value.head) && is_ascii(value.payload, values.data.end))
+            append_short(texts.data, value.payload, values.data.end);
+        else if (size_of(raw)) print_text(texts.data, raw);
         end_slot(texts);
     }
     return give_column(call, texts);

@@ -1,5 +1,6 @@
 /* What msgpack values are, and what they hold. */
 #include "keys.h"
+#include "step.h"
 
 /* The value of a number that is kept as it was written: a FLOAT, or a STR if no double is meant. */
 static Value parse_digits(Output *scratch, Bytes digits) {
@@ -33,6 +34,16 @@ PyObject *kernel_kinds(Call *call) {
     release_gil(call, 8 * values.count);
     for (size_t row = 0; row < values.count; row++) append_byte(kinds, kind_of(slot(values, row), scratch));
     return give(call, kinds);
+}
+
+PyObject *kernel_first_bytes(Call *call) {
+    Column values = column_argument(call);
+    Output *bytes = new_output(call, values.count);
+    for (size_t row = 0; row < values.count; row++) {
+        Bytes raw = slot(values, row);
+        append_byte(bytes, size_of(raw) ? *raw.start : 0);
+    }
+    return give(call, bytes);
 }
 
 PyObject *kernel_numbers(Call *call) {
@@ -94,15 +105,29 @@ PyObject *kernel_members(Call *call) {
     return Py_BuildValue("NNN", give(call, sizes), give_column(call, keys), give_column(call, items));
 }
 
+/* memmem takes longer to get ready than a short text takes to search. So it starts only where the part's
+ * first and last bytes are both in place, and thus still bounds the time. */
+INLINE bool has_part(Bytes text, Bytes part, const uint8_t *readable) {
+    size_t last = size_of(part) - 1;
+    for (; size_of(text) > last && (size_t)(readable - text.start) >= last + sizeof(Step);) {
+        Step firsts, lasts;
+        memcpy(&firsts, text.start, sizeof firsts), memcpy(&lasts, text.start + last, sizeof lasts);
+        size_t misses = count_unmarked((Step)((firsts == (int8_t)*part.start) & (lasts == (int8_t)part.end[-1])));
+        if (misses >= size_of(text) - last) return false;
+        text.start += misses;
+        if (misses < sizeof(Step)) break;
+    }
+    if (size_of(text) > last && !memcmp(text.start, part.start, last + 1)) return true;
+    return memmem(text.start, size_of(text), part.start, size_of(part));
+}
+
 PyObject *kernel_contains(Call *call) {
     Column texts = column_argument(call);
     Bytes part = bytes_argument(call);
     Output *found = new_output(call, texts.count);
     release_gil(call, column_size(texts));
-    for (size_t row = 0; row < texts.count; row++) {
-        Bytes text = slot(texts, row);
-        append_byte(found, !size_of(part) || memmem(text.start, size_of(text), part.start, size_of(part)));
-    }
+    for (size_t row = 0; row < texts.count; row++)
+        append_byte(found, !size_of(part) || has_part(slot(texts, row), part, texts.data.end));
     return give(call, found);
 }
 

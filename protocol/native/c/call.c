@@ -54,7 +54,7 @@ PyObject *invoke(Function *function, Py_ssize_t arity, PyObject *const *argument
         PyBuffer_Release(&resource->view);
         Py_XDECREF(resource->object);
         if (resource->release) resource->release(resource->handle);
-        free(resource->output.start);
+        release_block(resource->output);
         free(resource);
     }
     if (call.error_type) PyErr_SetString(call.error_type, call.error_message);
@@ -94,6 +94,8 @@ void *owned(Call *call, void *handle, void (*release)(void *)) {
     resource->release = release;
     return resource->handle = handle;
 }
+
+void drop_object(void *object) { Py_DecRef(object); }
 
 PyObject *next_argument(Call *call) { return *call->arguments++; }
 
@@ -137,21 +139,12 @@ Column column_argument(Call *call) {
 }
 
 void *allocate_zeroed(Call *call, size_t count, size_t size) {
-    Resource *resource = new_resource(call);
-    if (!(resource->output.start = calloc(count + 1, size))) out_of_memory();
-    return resource->output.start;
-}
-
-static void resize(Output *output, size_t size, size_t capacity) {
-    uint8_t *start = realloc(output->start, capacity);
-    if (!start) out_of_memory();
-    *output = (Output){start, start + size, start + capacity};
+    return owned(call, calloc(count + 1, size), free);
 }
 
 Output *new_output(Call *call, size_t expected_size) {
     Output *output = &new_resource(call)->output;
-    if (call->released || !reuse_block(output, expected_size))
-        resize(output, 0, expected_size + expected_size / 16 + 1);
+    if (!enlarge_block(output, expected_size + expected_size / 16 + 1)) out_of_memory();
     return output;
 }
 
@@ -166,7 +159,7 @@ ColumnOutput new_column(Call *call, size_t expected_count, size_t expected_size)
 void grow(Output *output, size_t size) {
     size_t used = written(output);
     if (used > PY_SSIZE_T_MAX / 4 || size > PY_SSIZE_T_MAX / 4) out_of_memory();
-    resize(output, used, used + used / 2 + size);
+    if (!enlarge_block(output, used + used / 2 + size)) out_of_memory();
 }
 
 PyObject *give(Call *call, Output *output) {

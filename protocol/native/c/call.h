@@ -41,7 +41,8 @@ typedef struct {
 /* block.c */
 bool make_block_type(void);
 PyObject *view_of_block(Output *output); /* takes its memory */
-bool reuse_block(Output *output, size_t size);
+bool enlarge_block(Output *output, size_t size);
+void release_block(Output block);
 
 PyObject *invoke(Function *function, Py_ssize_t arity, PyObject *const *arguments, Py_ssize_t count);
 
@@ -67,6 +68,7 @@ Column column_argument(Call *call);
 
 /* Returns `handle`, which is released when the call ends. NULL means that memory ran out. */
 void *owned(Call *call, void *handle, void (*release)(void *));
+void drop_object(void *object);
 void *allocate_zeroed(Call *call, size_t count, size_t size);
 Output *new_output(Call *call, size_t expected_size);
 ColumnOutput new_column(Call *call, size_t expected_count, size_t expected_size);
@@ -78,7 +80,12 @@ PyObject *give_column(Call *call, ColumnOutput column);
 INLINE size_t size_of(Bytes bytes) { return (size_t)(bytes.end - bytes.start); }
 
 INLINE bool equal(Bytes a, Bytes b) {
-    return size_of(a) == size_of(b) && memcmp(a.start, b.start, size_of(a)) == 0;
+    size_t size = size_of(a);
+    if (size != size_of(b)) return false;
+    if (size < 4 || size > 16) return !memcmp(a.start, b.start, size);
+    /* Most keys are this short, and a call would take longer. */
+    if (size < 8) return !memcmp(a.start, b.start, 4) && !memcmp(a.end - 4, b.end - 4, 4);
+    return !memcmp(a.start, b.start, 8) && !memcmp(a.end - 8, b.end - 8, 8);
 }
 
 #define LITERAL(text) ((Bytes){(const uint8_t *)(text), (const uint8_t *)(text) + sizeof(text) - 1})
@@ -120,6 +127,15 @@ INLINE void append(Output *output, const void *data, size_t size) {
 }
 
 INLINE void append_bytes(Output *output, Bytes bytes) { append(output, bytes.start, size_of(bytes)); }
+
+/* For bytes that are mostly few. A copy of a fixed size needs no call, but reads on, up to `readable`. */
+INLINE void append_short(Output *output, Bytes bytes, const uint8_t *readable) {
+    enum { SHORT = 32 };
+    if (size_of(bytes) > SHORT || readable - bytes.start < SHORT) return append_bytes(output, bytes);
+    uint8_t *cursor = reserve(output, SHORT);
+    memcpy(cursor, bytes.start, SHORT);
+    output->cursor = cursor + size_of(bytes);
+}
 
 INLINE void append_byte(Output *output, uint8_t byte) { append(output, &byte, 1); }
 

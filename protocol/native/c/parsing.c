@@ -1,4 +1,5 @@
 /* JSON text as msgpack. */
+#include "step.h"
 #include "stream.h"
 
 #include <math.h>
@@ -22,6 +23,7 @@ INLINE bool accept_word(Bytes *rest, Bytes word) {
 }
 
 INLINE void skip_space(Bytes *rest) {
+    if (rest->start < rest->end && *rest->start > ' ') return;
     while (accept(rest, ' ') || accept(rest, '\n') || accept(rest, '\t') || accept(rest, '\r')) {
     }
 }
@@ -124,25 +126,23 @@ static void write_utf8(Output *output, uint32_t point) {
     while (following--) append_byte(output, 0x80 | (point >> 6 * following & 0x3f));
 }
 
-/* Whether any of eight bytes is a control character, a quote or a backslash. */
-INLINE bool has_special(const uint8_t *bytes) {
-    const uint64_t ONES = UINT64_C(0x0101010101010101);
-    uint64_t word;
-    memcpy(&word, bytes, sizeof word);
-    return ((word - 0x20 * ONES) | ((word ^ '"' * ONES) - ONES) | ((word ^ '\\' * ONES) - ONES)) & ~word &
-           0x80 * ONES;
+/* Where the first control character, quote or backslash is. */
+INLINE const uint8_t *end_of_plain(Bytes text) {
+    for (; text.start < text.end; text.start += sizeof(Step)) {
+        Step bytes = first_step(text);
+        size_t plain = count_unmarked((Step)(((bytes & (int8_t)0xe0) == 0) | (bytes == '"') | (bytes == '\\')));
+        if (plain < sizeof(Step) || size_of(text) == sizeof(Step)) return text.start + plain;
+    }
+    return text.end;
 }
 
-/* What follows an opening quote. */
-static void pack_string(Output *output, Bytes *rest) {
+/* What follows an opening quote, if it has escapes. */
+static void pack_escaped(Output *output, Bytes *rest) {
     static const char ESCAPED[256] = {['"'] = '"',  ['\\'] = '\\', ['/'] = '/',  ['b'] = '\b',
                                       ['f'] = '\f', ['n'] = '\n',  ['r'] = '\r', ['t'] = '\t'};
     size_t head = open_head(output);
     for (;;) {
-        Bytes plain = {rest->start, rest->start};
-        while (rest->end - plain.end >= 8 && !has_special(plain.end)) plain.end += 8;
-        while (plain.end < rest->end && *plain.end >= 0x20 && *plain.end != '"' && *plain.end != '\\')
-            plain.end++;
+        Bytes plain = {rest->start, end_of_plain(*rest)};
         append_bytes(output, plain);
         rest->start = plain.end;
         if (accept(rest, '"')) break;
@@ -155,6 +155,14 @@ static void pack_string(Output *output, Bytes *rest) {
         }
     }
     close_head(output, head, STR, written(output) - head - 1);
+}
+
+INLINE void pack_string(Output *output, Bytes *rest) {
+    Bytes plain = {rest->start, end_of_plain(*rest)};
+    if (UNLIKELY(plain.end == rest->end || *plain.end != '"')) return pack_escaped(output, rest);
+    write_head(output, STR, size_of(plain));
+    append_short(output, plain, rest->end);
+    rest->start = plain.end + 1;
 }
 
 static void pack_value(Output *output, Bytes *rest, int depth, bool keeps_digits);

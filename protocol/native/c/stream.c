@@ -162,6 +162,71 @@ PyObject *kernel_gather(Call *call) {
     return Py_BuildValue("nN", rest.start - data.start, list);
 }
 
+/* The options of agents' chunks. */
+typedef struct {
+    Bytes chunk, id;
+    int64_t size;
+    bool has_signal, says_text;
+} Options;
+
+/* False for any other option or value. */
+static bool read_usual_options(Bytes *rest, Options *options) {
+    Value map, key, value;
+    if (!try_read(rest, &map) || map.head.type != MAP) return false;
+    for (uint64_t left = map.head.children / 2; left; left--) {
+        if (!try_read(rest, &key) || key.head.type != STR || !try_read(rest, &value)) return false;
+        Bytes raw = {key.payload.end, rest->start};
+        if (equal(key.payload, LITERAL("chunk")) && value.head.type == STR &&
+            value.head.size <= UINT8_MAX)
+            options->chunk = raw, options->id = value.payload;
+        else if (equal(key.payload, LITERAL("size")) && value.head.type == INTEGER && integer_bits(value) >> 63 == 0)
+            options->size = (int64_t)integer_bits(value);
+        else if (equal(key.payload, LITERAL("fluent_signal")) && value.head.code == 0) options->has_signal = true;
+        else if (equal(key.payload, LITERAL("compressed")) && equal(raw, LITERAL("\xa4text")))
+            options->says_text = true;
+        else return false;
+    }
+    return true;
+}
+
+static PyObject *as_text(Bytes text) {
+    return PyUnicode_DecodeUTF8((const char *)text.start, (Py_ssize_t)size_of(text), "replace");
+}
+
+static void set_option(PyObject *options, const char *name, PyObject *value) {
+    int result = value ? PyDict_SetItemString(options, name, value) : -1;
+    Py_XDECREF(value);
+    if (result < 0) fail(NULL, NULL);
+}
+
+PyObject *kernel_usual_chunk(Call *call) {
+    Bytes data = bytes_argument(call), rest = rest_argument(call, data);
+    const uint8_t *start = rest.start;
+    int64_t max_size = integer_argument(call);
+    Value outer, tag, events;
+    Options options = {.size = -1};
+    bool is_usual = try_read(&rest, &outer) && (outer.head.code | 1) == 0x93 && try_read(&rest, &tag) &&
+                    is_text(tag.head) && tag.head.size <= MAX_TAG_SIZE && try_read(&rest, &events);
+    if (!is_usual) return Py_NewRef(Py_None);
+    if (events.head.type == ARRAY) {
+        release_gil(call, Py_MIN(size_of(rest), 256 * events.head.children));
+        is_usual = try_skip(&rest, events.head.children, &(size_t){0});
+        events.payload.end = rest.start;
+        hold_gil(call);
+    }
+    /* What starts as an entry is neither compressed nor a single event's time. */
+    is_usual &= (is_text(events.head) || events.head.type == ARRAY) && size_of(events.payload) &&
+                *events.payload.start == 0x92 && (outer.head.code == 0x92 || read_usual_options(&rest, &options));
+    if (!is_usual || rest.start - start > max_size) return Py_NewRef(Py_None);
+    PyObject *found = owned(call, PyDict_New(), drop_object);
+    if (options.chunk.start) set_option(found, "chunk", as_text(options.id));
+    if (options.size >= 0) set_option(found, "size", PyLong_FromLongLong(options.size));
+    if (options.has_signal) set_option(found, "fluent_signal", PyLong_FromLong(0));
+    if (options.says_text) set_option(found, "compressed", as_text(LITERAL("text")));
+    return Py_BuildValue("nNnny#O", rest.start - data.start, as_text(tag.payload), events.payload.start - data.start,
+                         events.payload.end - data.start, options.chunk.start, size_of(options.chunk), found);
+}
+
 INLINE int64_t read_time(Bytes raw) {
     Value value = read_value(&raw);
     if (value.head.type == ARRAY) { /* Fluent Bit's [time, metadata] */
@@ -189,10 +254,22 @@ INLINE int64_t read_time(Bytes raw) {
     return value.head.type == NIL ? TIME_NONE : TIME_BAD;
 }
 
-INLINE Entry read_entry(Bytes *rest) {
+/* As `try_skip` of one entry, but it compares a record's maps with those of the entry before. */
+INLINE bool skip_entry(Bytes *rest, Bytes *earlier, size_t *containers) {
+    Value record;
+    if (*rest->start != 0x92) return try_skip(rest, 1, containers);
+    rest->start++, *containers += 2;
+    if (!try_skip(rest, 1, containers) || !try_read(rest, &record)) return false;
+    for (uint64_t left = record.head.children; left; left--)
+        if (!skip_short(rest) && !try_skip_repeated(rest, &earlier[left / 2 % REMEMBERED], containers))
+            return false;
+    return true;
+}
+
+INLINE Entry read_entry(Bytes *rest, Bytes *earlier) {
     Bytes entry = *rest;
     size_t containers = 0;
-    if (!try_skip(rest, 1, &containers)) fail_to_read(*rest);
+    if (!skip_entry(rest, earlier, &containers)) fail_to_read(*rest);
     entry.end = rest->start;
     if (is_too_deep(entry, containers)) FAIL_TOO_DEEP(MAX_DEPTH);
     Head head = read_value(&entry).head;
@@ -203,12 +280,12 @@ INLINE Entry read_entry(Bytes *rest) {
 }
 
 PyObject *kernel_check(Call *call) {
-    Bytes rest = bytes_argument(call);
+    Bytes rest = bytes_argument(call), earlier[REMEMBERED] = {0};
     Py_ssize_t count = 0;
     bool whole_seconds = true;
     release_gil(call, size_of(rest));
     while (rest.start < rest.end) {
-        int64_t time = read_entry(&rest).time;
+        int64_t time = read_entry(&rest, earlier).time;
         count += time != TIME_MARKER;
         if (whole_seconds && time > 0 && time % SECOND) whole_seconds = false;
     }
@@ -230,43 +307,60 @@ static PyObject *list_bad_entries(const Output *bad) {
     return list;
 }
 
+typedef struct {
+    Bytes entries, tag;
+    int64_t arrived, index;
+} Chunk;
+
+static Chunk as_chunk(Call *call, PyObject *object) {
+    size_t count;
+    PyObject **parts = as_items(call, object, &count);
+    require(count == 4, "a chunk has four parts");
+    return (Chunk){as_bytes(call, parts[0]), as_bytes(call, parts[1]), as_integer(parts[2]),
+                   as_integer(parts[3])};
+}
+
 PyObject *kernel_split(Call *call) {
-    size_t part_count;
-    PyObject **items = as_items(call, next_argument(call), &part_count);
-    Bytes *parts = allocate_zeroed(call, part_count, sizeof(Bytes));
+    size_t chunk_count;
+    PyObject **items = as_items(call, next_argument(call), &chunk_count);
+    Chunk *chunk = allocate_zeroed(call, chunk_count, sizeof(Chunk));
     int64_t total = 0;
-    for (size_t i = 0; i < part_count; i++) total += (int64_t)size_of(parts[i] = as_bytes(call, items[i]));
+    for (size_t i = 0; i < chunk_count; i++)
+        total += (int64_t)size_of((chunk[i] = as_chunk(call, items[i])).entries);
     int64_t first = integer_argument(call), position = first;
     require(first >= 0 && first <= total, "the position is outside the data");
-    int64_t index = integer_argument(call), arrived = integer_argument(call);
+    int64_t index = integer_argument(call);
     int64_t max_count = integer_argument(call), max_size = integer_argument(call);
     size_t size = (size_t)Py_MAX(0, Py_MIN(max_size, total - first)), guess = size / 128;
     Output *times = new_output(call, 8 * guess), *indexes = new_output(call, 8 * guess);
     Output *bad = new_output(call, 0);
-    ColumnOutput records = new_column(call, guess, size);
+    ColumnOutput tags = new_column(call, guess, size / 6), records = new_column(call, guess, size);
     release_gil(call, size);
-    int64_t part_end = (int64_t)size_of(*parts);
+    Bytes earlier[REMEMBERED] = {0};
+    int64_t chunk_end = (int64_t)size_of(chunk->entries);
     for (int64_t count = 0; position < total && count < max_count && position - first < max_size;) {
-        while (position >= part_end) part_end += (int64_t)size_of(*++parts);
-        Bytes rest = {parts->end - (part_end - position), parts->end};
-        Entry entry = read_entry(&rest);
+        while (position >= chunk_end) chunk_end += (int64_t)size_of((++chunk)->entries);
+        Bytes rest = {chunk->entries.end - (chunk_end - position), chunk->entries.end};
+        if (rest.start == chunk->entries.start) index = chunk->index;
+        Entry entry = read_entry(&rest, earlier);
         int64_t start = position;
-        position = part_end - (int64_t)size_of(rest);
+        position = chunk_end - (int64_t)size_of(rest);
         if (entry.time == TIME_MARKER) continue;
         if (entry.fault) {
             BadEntry found = {index, start, position, entry.fault};
             append(bad, found, sizeof found);
         } else {
-            append(times, entry.time == TIME_NONE ? &arrived : &entry.time, sizeof(int64_t));
+            append(times, entry.time == TIME_NONE ? &chunk->arrived : &entry.time, sizeof(int64_t));
             append(indexes, &index, sizeof index);
-            append_bytes(records.data, entry.record);
-            end_slot(records);
+            append_bytes(tags.data, chunk->tag), end_slot(tags);
+            append_bytes(records.data, entry.record), end_slot(records);
         }
         if (index == INT64_MAX) fail(PyExc_OverflowError, "the index is too large");
         index++;
         count++;
     }
     hold_gil(call);
-    return Py_BuildValue("LLNNNN", (long long)position, (long long)index, give(call, times),
-                         give(call, indexes), give_column(call, records), list_bad_entries(bad));
+    return Py_BuildValue("LLNNNNN", (long long)position, (long long)index, give_column(call, tags),
+                         give(call, times), give(call, indexes), give_column(call, records),
+                         list_bad_entries(bad));
 }

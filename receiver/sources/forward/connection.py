@@ -73,8 +73,10 @@ class ForwardConnection(Connection):
             hint = "; is the shared key set on the sender?" if self._handshake else ""
             self.refuse(f"{error}{'' if 'shared key' in str(error) else hint}")
         else:
-            self._start_page_buffer()
-            self._bound_memory()
+            if self._framer.unfinished or self._held or self._spooled or self._page_buffer:
+                self._start_page_buffer()
+                self._bound_memory()
+            self._wait_for_journal()
 
     def eof_received(self) -> bool:
         self._end()
@@ -186,12 +188,10 @@ class ForwardConnection(Connection):
                 self._spool.check(0 if only_job else self._intake.spooled + self._intake.queued)
             except ProtocolError as error:
                 self.refuse(str(error))
-                return
-        if (
-            self._intake.must_wait(self)
-            and not only_job
-            and (self._is_agent or self.bytes_read > _GREETING_SIZE)
-        ):
+
+    def _wait_for_journal(self) -> None:
+        may_be_agent = self._is_agent or (not self.session and self.bytes_read > _GREETING_SIZE)
+        if may_be_agent and not self._ended and self._intake and self._intake.must_wait(self):
             self._intake.wait(self)
 
     def _end(self, quietly: bool = False) -> None:

@@ -158,27 +158,26 @@ def check(data: Buffer) -> tuple[int, bool]:
 
 
 def split(
-    pieces: list[Buffer], position: int, index: int, arrived_ns: int, max_count: int, max_size: int
-) -> tuple[int, int, Buffer, Buffer, Column, list[tuple[int, int, int, int]]]:
-    """Read entries until either bound is reached.
-
-    Returns the next position and index; the events' int64 times, int64 indexes and records; and for
-    each bad entry its index, start, end and Fault.
-    """
-    data, ends = b"".join(pieces), list(accumulate(map(len, pieces)))
+    chunks: list[tuple[Buffer, bytes, int, int]], position: int, index: int, max_count: int, max_size: int
+) -> tuple[int, int, Column, Buffer, Buffer, Column, list[tuple[int, int, int, int]]]:
+    data = b"".join(chunk[0] for chunk in chunks)
+    bounds = list(accumulate((len(chunk[0]) for chunk in chunks), initial=0))
     _within(data, position)
-    times, indexes, records, bad = array("q"), array("q"), [], []
-    first_position, first_index = position, index
-    while position < len(data) and index - first_index < max_count and position - first_position < max_size:
-        start = position
-        position, fault, time, record = _entry(data[: ends[bisect_right(ends, start)]], start)
+    tags, times, indexes, records, bad = [], array("q"), array("q"), [], []
+    first_position = position
+    while position < len(data) and len(tags) + len(bad) < max_count and position - first_position < max_size:
+        start, place = position, bisect_right(bounds, position) - 1
+        _, tag, arrived_ns, first_index = chunks[place]
+        index = first_index if start == bounds[place] else index
+        position, fault, time, record = _entry(data[: bounds[place + 1]], start)
         if time is _Time.MARKER:
             continue
         if fault:
             bad.append((index, start, position, int(fault)))
         else:
+            tags.append(tag)
             times.append(time if isinstance(time, int) else arrived_ns)
             indexes.append(index)
             records.append(record)
         index += 1
-    return position, index, times.tobytes(), indexes.tobytes(), column(records), bad
+    return position, index, column(tags), times.tobytes(), indexes.tobytes(), column(records), bad

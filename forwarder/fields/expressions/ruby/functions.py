@@ -17,7 +17,7 @@ from forwarder.fields.expressions.registry import Context, function
 from forwarder.fields.expressions.ruby.methods import MARK, METHODS, NANOSECONDS, RAISED
 from forwarder.fields.patterns import Pattern
 from forwarder.fields.raw import NIL, concatenated, is_map, packed, typed
-from forwarder.fields.values import Repeated, Typed, Values, computed
+from forwarder.fields.values import Repeated, Typed, Values, computed, plain_array
 from forwarder.kernel.codes import Replaced
 from forwarder.pages import RECORDS, TIME
 from protocol.native.heads import array_head, map_head
@@ -32,6 +32,12 @@ def _is_truthy(raw: pa.Array) -> pa.Array:
     return only_where(raw.is_valid(), pc.invert(pc.is_in(raw, _FALSY)))
 
 
+def _booleans(value: Values) -> pa.Array | None:
+    """If it is known to be nothing else, and so need not go through msgpack."""
+    array = plain_array(value)
+    return array if array is not None and array.type == pa.bool_() and not array.null_count else None
+
+
 @function("RUBY FIELD")
 def _field(value: Values) -> Values:
     return typed(value.raw.fill_null(NIL)) if value.raw.null_count else value
@@ -39,6 +45,8 @@ def _field(value: Values) -> Values:
 
 @function("RUBY RESULT")
 def _result(context: Context, value: Values, problem: str) -> Values:
+    if _booleans(value) is not None:
+        return value
     if value.raw.null_count:
         context.failed.append((value.raw.is_null(), problem))
     return typed(value.raw)
@@ -61,7 +69,8 @@ def _and(one: Values, other: Values) -> Values:
 
 @function("RUBY !")
 def _not(value: Values) -> Values:
-    return computed(pc.invert(_is_truthy(value.raw)))
+    booleans = _booleans(value)
+    return computed(pc.invert(_is_truthy(value.raw) if booleans is None else booleans))
 
 
 @function("RUBY RESCUE")
