@@ -54,9 +54,8 @@ def _choosing(pieces: list[bytes], n: int) -> None:
         assert list(array("q", bytes(times))) == list(array("q", bytes(indexes))) == rows
         assert _slots(both) == [b"new %d" % row if row in rows else old for row, old in enumerate(values)]
         assert list(kernel.first_bytes(*column)) == [(each or b"\0")[0] for each in values]
-        firsts = [value for value, _ in groupby(values)]
-        assert (runs and _slots(runs[0])) == (firsts if len(firsts) <= n % 8 else None)
-        assert not runs or [firsts[number] for number in array("i", bytes(runs[1]))] == values
+        expected = [(value, len(list(same))) for value, same in groupby(values)]
+        assert runs == (expected if len(expected) <= n % 8 else None)
 
 
 def _read(pieces: list[bytes], n: int) -> None:

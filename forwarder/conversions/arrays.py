@@ -6,11 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from forwarder import kernel
-from forwarder.kernel.buffers import binary_array, column_of, fixed_array
-
 _SMALLEST_SLICE = 1024
-_SHORTEST_RUN = 16
 
 
 def text_bytes(text: pa.Array) -> bytes:
@@ -22,24 +18,8 @@ def text_bytes(text: pa.Array) -> bytes:
     return bytes(memoryview(data)[ends[text.offset] : ends[-1]])
 
 
-def runs_of(values: pa.Array) -> tuple[pa.Array, pa.Array] | None:
-    """If text or bytes mostly come in runs, as tags and times do: each run's value, and each row's run.
-
-    Nulls count as empty.
-    """
-    if (found := kernel.runs(*column_of(values), 1 + len(values) // _SHORTEST_RUN)) is None:
-        return None
-    return binary_array(found[0]).view(values.type), fixed_array(pa.int32(), found[1])
-
-
 def per_distinct(values: pa.Array, convert: Callable[[Any], Any], type: pa.DataType) -> pa.Array:
     """Apply a Python function once for each distinct value. Nulls stay null."""
-    if values.type == pa.string() and not values.null_count and (runs := runs_of(values)):
-        texts = runs[0].to_pylist()
-        results = {text: convert(text) for text in dict.fromkeys(texts)}
-        if len(results) == 1:
-            return pa.repeat(pa.scalar(results[texts[0]], type), len(values))
-        return pa.array([results[text] for text in texts], type).take(runs[1])
     encoded = values.dictionary_encode()
     return pa.array([convert(value) for value in encoded.dictionary.to_pylist()], type).take(encoded.indices)
 

@@ -136,7 +136,8 @@ class Filtering(ABC):
         if step.filter.keeps_state and (trail.replayed or trail.flushed_by == step.name):
             return page, trail
         rejects: list[Rejected] = []
-        task = replace(self._task_for(step), on_reject=rejects.append)
+        task = self._task_for(step)
+        task.on_reject = rejects.append
         with blame(branch):
             result = self.apply(step, page, task)
         self._keep(step, task.state)
@@ -155,8 +156,9 @@ class Filtering(ABC):
         return result, trail
 
     def _task_for(self, step: FilterStep) -> Task:
-        count = partial(self.task.count, step=step.name)
-        return replace(self.task, state=self.states.get(step.name), count=count)
+        task = Task(**vars(self.task))
+        task.state, task.count = self.states.get(step.name), partial(task.count, step=step.name)
+        return task
 
     def _keep(self, step: FilterStep, state: Page | None) -> None:
         if state is None:

@@ -12,6 +12,7 @@ from forwarder import fields
 from forwarder.config.options import Options, PluginConfig
 from forwarder.contract import Plugin
 from forwarder.conversions.arrays import per_distinct
+from forwarder.conversions.remembering import Remembering
 from forwarder.errors import ConfigError
 from forwarder.fields import ConditionText
 from forwarder.pages import RECORDS, TAG, TIME, Page, is_records, with_tag_and_time
@@ -101,17 +102,24 @@ class Conditions:
     def _tag_mask(self, schema: pa.Schema, match: str, *option: str | int) -> Mask:
         matches = TagPattern(match).matches
         if is_records(schema):
-            return lambda page: per_distinct(page.column(TAG), matches, pa.bool_())
+            return _of_tags(lambda tags: per_distinct(tags, matches, pa.bool_()))
         if (job := self._job) is None:
             raise ConfigError("a job's rows have no tag; use `when`", *option)
         return lambda page: pa.repeat(matches(job[0]), page.num_rows)
 
     def _condition_mask(self, schema: pa.Schema, condition: "fields.Condition") -> Mask:
+        if is_records(schema) and not (condition.uses_fields or condition.uses_time or condition.uses_now):
+            return _of_tags(lambda tags: condition.mask(pa.record_batch({TAG: tags})))
         if is_records(schema) or self._job is None or not (condition.uses_tag or condition.uses_time):
             return condition.bind(schema).mask
         tag, started_at = self._job
         condition.bind(schema.append(RECORDS.field(TAG)).append(RECORDS.field(TIME)))
         return lambda page: condition.mask(with_tag_and_time(page, tag, started_at))
+
+
+def _of_tags(test: Callable[[pa.Array], pa.Array]) -> Mask:
+    remembered = Remembering(test, pa.bool_())
+    return lambda page: remembered(page.column(TAG))
 
 
 def none_of(masks: list[Mask]) -> Mask:

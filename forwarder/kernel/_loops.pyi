@@ -69,8 +69,8 @@ def choose_events(
 def put_back(offsets: Buffer, data: Buffer, new_offsets: Buffer, new: Buffer, rows: Buffer, /) -> Column:
     """The values, with the next of the new ones in each of these rows."""
 
-def runs(offsets: Buffer, data: Buffer, most: int, /) -> tuple[Column, Buffer] | None:
-    """The value of each run of equal ones, and each row's run as int32. None past `most` runs."""
+def runs(offsets: Buffer, data: Buffer, most: int, /) -> list[tuple[bytes, int]] | None:
+    """The value and length of each run of equal values. None if there are more than `most`."""
 
 def rename(offsets: Buffer, data: Buffer, old: Sequence[bytes], new: Sequence[bytes], /) -> Column:
     """Rename all at once. A renamed key displaces one that already had the new name."""

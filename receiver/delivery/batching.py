@@ -22,7 +22,7 @@ from receiver.policy import Policy
 _LINGER_SECONDS = 1
 """The longest that events gather before they are read, so that a trickle makes few pieces."""
 # A burst fills a batch within the first, and has ended after a silence of the second.
-_BURST_SECONDS, _LULL_SECONDS = 1, 0.05
+_BURST_SECONDS, _LULL_SECONDS = 1, 0.02
 _MOST_REJECTS = 100_000
 
 

@@ -27,6 +27,8 @@ from receiver.journal.store import Journal
 
 _THREADS = min(os.cpu_count() or 1, 16)
 _LONGEST_QUEUE = _THREADS + 6
+_FAR_BEHIND = 8
+"""In pieces. A commit's pause leaves fewer."""
 _MOST_FRAMES = 8192
 _MOST_FILES = 4
 """In a piece. Each takes a descriptor until the piece is read."""
@@ -73,7 +75,9 @@ class Feed:
         self._readers: list[Reader] = []
         self._planned_until: dict[str | None, int] = {}
         self._planning = threading.Lock()
-        self._threads = ThreadPoolExecutor(_THREADS, "reading")
+        self._threads = ThreadPoolExecutor(max(1, _THREADS - 1), "reading")
+        self._last_thread = ThreadPoolExecutor(1, "catching up")
+        self._on_last_thread: Planned | None = None
 
     def appended(self, size: int) -> None:
         with self.changed:
@@ -97,6 +101,7 @@ class Feed:
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)
+        self._last_thread.shutdown(wait=False)
 
     def tick(self) -> float:
         """Ask for the time to be put into the journal. Gives when to ask again, if it has not come."""
@@ -126,7 +131,10 @@ class Feed:
             planned, target = reader.queue.popleft()
             if len(reader.queue) == _LONGEST_QUEUE - 1:
                 self.changed.notify_all()
-        return _checked(planned.result()[target])
+        pieces = planned.result()
+        piece = pieces[target]
+        pieces[target] = Piece(piece.end, states=piece.states)  # The others' queues must not keep its rows.
+        return _checked(piece)
 
     def read_alone(
         self, target: Target, position: int, states: States, cuts: Sequence[int]
@@ -172,9 +180,8 @@ class Feed:
                 raise
             states = {each.target: partial(_states_after, *each.last) for each in members}
             size = sum(frame.size + 1 for frame in frames)
-            planned = self._threads.submit(
-                self._read, frames, cut, states, self._counting(reader.target, start)
-            )
+            read = partial(self._read, frames, cut, states, self._counting(reader.target, start))
+            planned = self._submit(read, is_behind=unplanned > _FAR_BEHIND * self.piece_size)
             with self.changed:
                 for each in members:
                     if cut < end:
@@ -186,6 +193,13 @@ class Feed:
                         name = each.target.name
                         self._planned_until[name] = max(cut, self._planned_until.get(name, 0))
                 self.changed.notify_all()
+
+    def _submit(self, read: Callable[[], dict[Target, Piece]], is_behind: bool) -> Planned:
+        """While the route keeps up, one core is left to the journal and the destinations."""
+        if is_behind and (self._on_last_thread is None or self._on_last_thread.done()):
+            self._on_last_thread = self._last_thread.submit(read)
+            return self._on_last_thread
+        return self._threads.submit(read)
 
     def _await_room(self, reader: Reader) -> None:
         with self.changed:
@@ -219,7 +233,8 @@ class Feed:
         for frame in self.frames.between(start, end):
             frames.append(frame)
             size += frame.size
-            files.add(id(frame.body.obj))
+            if frame.checksum is not None:
+                files.add(id(frame.body.obj))
             if size >= self.piece_size or len(frames) >= _MOST_FRAMES or len(files) >= _MOST_FILES:
                 return frames, frame.end
         return frames, max(start, end)

@@ -21,7 +21,7 @@ from receiver.spool import LARGEST_IN_MEMORY, evict
 
 _STEP_NS = 250_000_000
 """Filters with state see arrival times in these steps, and a page never spans two."""
-PIECE_SIZE = 4 << 20
+PIECE_SIZE = 3 << 20
 """Python's work on a piece is the same at any size, and holds the GIL."""
 _LARGEST_PAGE = 2 * PIECE_SIZE
 """A piece passes its size by a part of one message, which is not worth a page of its own."""

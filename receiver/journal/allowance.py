@@ -1,44 +1,41 @@
-"""How much time may go into compressing the journal.
+"""How much of the journal is compressed.
 
-LZ4 is slower than a good disk, so on a daemon that is short of CPU it would be the limit itself. Time for
-it is earned by the clock, which covers any ordinary load, and by waiting for the disk, so that a slow one
-gets all messages compressed. So does a journal that has a backlog, where it is room that counts.
+LZ4 is slower than a good disk, so on a daemon that is short of CPU it would be the limit itself. Its time
+goes by the bytes that it puts out, and those are earned: by the clock, which covers any ordinary load, and by
+waiting for the disk, so that a slow one gets everything compressed. So does a journal with a backlog, where
+it is room that counts.
 """
 
 import time
 
 from protocol.native import Buffer
 from receiver.journal.frames import compress
-from receiver.journal.store import Journal
 
-_SHARE_OF_CLOCK, _SHARE_OF_DISK = 0.05, 0.25
-_MOST_SAVED_SECONDS = 0.02
-_BACKLOG_SEGMENTS = 3
+_EARNED_A_SECOND, _EARNED_A_SECOND_OF_WAITING = 5e6, 100e6
+_MOST_SAVED = 2e6
+_GOOD_DISK_BYTES_A_SECOND = 500e6
 
 
 class Allowance:
     """Threads share it with no lock: an update that is lost only lets one message more or less through."""
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
-        self._seconds = _MOST_SAVED_SECONDS
+    def __init__(self) -> None:
+        self.has_backlog = False
+        self._bytes = _MOST_SAVED
         self._earned_at = time.monotonic()
-        self._has_backlog = False
 
     def compress(self, entries: Buffer) -> Buffer:
-        now = time.monotonic()
-        earned, self._earned_at = (now - self._earned_at) * _SHARE_OF_CLOCK, now
-        self._seconds = min(self._seconds + earned, _MOST_SAVED_SECONDS)
-        if self._has_backlog:
-            return compress(entries)
-        if self._seconds <= 0:
-            return entries
-        began = time.thread_time()
+        if self._bytes <= 0:
+            self.written(0, 0)
+            if self._bytes <= 0 and not self.has_backlog:
+                return entries
         body = compress(entries)
-        self._seconds -= time.thread_time() - began
+        self._bytes = max(self._bytes - len(body), -_MOST_SAVED)
         return body
 
-    def written(self, seconds: float) -> None:
-        """The journal took this long to write and sync a group."""
-        self._seconds += seconds * _SHARE_OF_DISK
-        self._has_backlog = self._journal.size > _BACKLOG_SEGMENTS * self._journal.segment_size
+    def written(self, size: int, seconds: float) -> None:
+        """The journal took this long to write and sync so many bytes."""
+        since, self._earned_at = self._earned_at, time.monotonic()
+        waited = max(0, seconds - size / _GOOD_DISK_BYTES_A_SECOND)
+        earned = (self._earned_at - since) * _EARNED_A_SECOND + waited * _EARNED_A_SECOND_OF_WAITING
+        self._bytes = min(self._bytes + earned, _MOST_SAVED)

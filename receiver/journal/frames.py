@@ -93,11 +93,30 @@ class Draft(msgspec.Struct, gc=False):
     events: int
     arrived_ns: int
     key: bytes
+    entries: Buffer | None = None
+    """If they are at hand, and need not be taken from the body."""
 
     def head(self, seed: int, position: int) -> bytes:
         fields = (self.checksum, len(self.body), self.events, self.arrived_ns, self.key, len(self.label))
         rest = _FIELDS.pack(*fields, position, self.size) + self.label
         return _SEAL.pack(_MARK, xxhash.xxh3_64_intdigest(rest, seed)) + rest
+
+    def placed(self, position: int, offset: int, length: int) -> "Frame":
+        end, label = position + (self.events or 1), decode_label(self.label)
+        body = memoryview(self.entries or self.body)
+        return Frame(
+            position,
+            end,
+            label,
+            body,
+            None,
+            self.size,
+            self.events,
+            self.arrived_ns,
+            self.key,
+            offset,
+            length,
+        )
 
 
 class Frame(msgspec.Struct, gc=False):
@@ -107,7 +126,7 @@ class Frame(msgspec.Struct, gc=False):
     body: memoryview
     """Not yet held against `checksum`."""
     checksum: int | None
-    """None for a part of a frame that has been."""
+    """None for one that has never left memory, and for a part of a frame that has been."""
     size: int
     events: int
     arrived_ns: int
@@ -132,12 +151,12 @@ def compress(entries: Buffer) -> Buffer:
     """A very large message stays as it is, so that it can be read from its file in steps."""
     if not _WORTH_COMPRESSING <= len(entries) <= LARGEST_IN_MEMORY:
         return entries
-    packed = _LZ4.compress(entries)
-    return memoryview(packed).cast("B") if len(packed) < len(entries) else entries
+    packed: bytes = _LZ4.compress(entries, asbytes=True)
+    return packed if len(packed) < len(entries) else entries
 
 
 def decompress(body: Buffer, size: int) -> Buffer:
-    return body if len(body) == size else memoryview(_LZ4.decompress(body, size)).cast("B")
+    return body if len(body) == size else _LZ4.decompress(body, size, asbytes=True)
 
 
 def checksum(data: Buffer) -> int:

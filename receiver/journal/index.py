@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Self
 
+from receiver.journal.frames import Frame
+
 _FRAMES_IN_A_BLOCK, _BLOCK_SIZE = 256, 128 << 10
 
 
@@ -46,19 +48,18 @@ class Index:
         self._ends: dict[tuple[int, ...], int] = {}
         """Of the last frame for each set of routes."""
 
-    def add(
-        self, position: int, offset: int, length: int, routes: tuple[int, ...], events: int, size: int
-    ) -> None:
+    def add(self, frame: Frame) -> None:
+        position, offset, routes = frame.position, frame.offset, frame.label.routes
         last = self.blocks[-1] if self.blocks else None
         if last is None or last.frames >= _FRAMES_IN_A_BLOCK or offset - last.offset >= _BLOCK_SIZE:
             self.blocks.append(Block(position, position, offset, offset))
         block = self.blocks[-1]
-        block.end, block.stop = position + (events or 1), offset + length
+        block.end, block.stop = frame.end, offset + frame.length
         block.frames += 1
         self._ends[routes] = block.end
         if (tally := block.tallies.get(routes)) is None:
             tally = block.tallies[routes] = Tally()
-        tally.add(events, size, length)
+        tally.add(frame.events, frame.size, frame.length)
 
     def needed_size(self, positions: dict[int, int]) -> int:
         """At most how many stored bytes the routes at these positions have yet to deliver."""

@@ -15,10 +15,10 @@ from forwarder.pages import RECORD
 from forwarder.records import trees
 from protocol import entries as codec
 from protocol.errors import LimitError
-from protocol.messages import Message, Signal
+from protocol.messages import Message
 from protocol.native import Buffer, kernel
 from protocol.native.heads import bin_head
-from receiver.journal.frames import NO_KEY, checksum, compress, decompress
+from receiver.journal.frames import NO_KEY, checksum, compress
 from receiver.journal.resends import has_content_id, resend_key
 from receiver.spool import LARGEST_IN_MEMORY, Spool, evict
 
@@ -26,27 +26,19 @@ _ENTRIES_A_STEP = 4096
 
 
 class Prepared(msgspec.Struct, gc=False):
-    """It lets go of the message, whose memory then serves the next read while it is in the cache."""
-
-    tag: str
-    signal: Signal
-    chunk: bytes | None
-    names_signal: bool
+    message: Message
+    entries: Buffer
     body: Buffer
     checksum: int
-    size: int
     events: int
     key: bytes
     whole_seconds: bool
-    sent: Buffer | None
-    """The entries as they came, if fields were added."""
+    sent: Buffer
+    """The entries before any fields were added."""
 
     def may_recur(self) -> bool:
         """Whether its id is a hash of events that can really come twice, so that a second is no resend."""
-        assert self.chunk is not None
-        return self.whole_seconds and has_content_id(
-            self.chunk, self.names_signal, self.sent or decompress(self.body, self.size)
-        )
+        return self.whole_seconds and has_content_id(self.message, self.sent)
 
 
 def prepare(
@@ -63,7 +55,8 @@ def prepare(
     if message.signal != "logs":  # kept whole, as one entry that is no event
         entries, fields = bin_head(len(entries)) + entries, None
     events, whole_seconds = _check(entries)
-    sent, key = entries, NO_KEY
+    sent = entries = _unshared(entries)
+    key = NO_KEY
     if fields:
         if len(sent) + events * len(msgpack.packb(fields)) > max_size:
             raise LimitError(f"with the listener's fields, a message passes the limit of {max_size} bytes")
@@ -72,19 +65,13 @@ def prepare(
     summed = checksum(body)
     if message.chunk:  # Of what was sent: a resend may come from another address.
         key = resend_key(message.tag, message.chunk, summed if body is sent else checksum(sent), len(sent))
-    return Prepared(
-        message.tag,
-        message.signal,
-        message.chunk,
-        "fluent_signal" in message.options,
-        body,
-        summed,
-        len(entries),
-        events,
-        key,
-        whole_seconds,
-        sent if fields else None,
-    )
+    return Prepared(message, entries, body, summed, events, key, whole_seconds, sent)
+
+
+def _unshared(entries: Buffer) -> Buffer:
+    """A small part of a read would keep all of that in memory."""
+    is_part = isinstance(entries, memoryview) and 2 * len(entries) < memoryview(entries.obj).nbytes
+    return bytes(entries) if is_part else entries
 
 
 def _with_fields(entries: Buffer, fields: Mapping[str, object]) -> Iterator[Buffer]:

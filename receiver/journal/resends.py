@@ -12,6 +12,7 @@ import xxhash
 from forwarder.durable import write_atomically
 from forwarder.errors import ForwarderError
 from forwarder.log import log
+from protocol.messages import Message
 from protocol.native import Buffer
 from protocol.native.heads import Type, read_head
 from receiver.spool import in_steps
@@ -25,19 +26,20 @@ def resend_key(tag: str, chunk: bytes, checksum: int, size: int) -> bytes:
     return xxhash.xxh3_128_digest(struct.pack("<QQI", checksum, size, len(name)) + name + chunk)
 
 
-def has_content_id(chunk: bytes, names_signal: bool, entries: Buffer) -> bool:
+def has_content_id(message: Message, entries: Buffer) -> bool:
     """Whether the id is Fluent Bit's: the start of a SHA-512 of the events, as hex or Base64."""
-    kind, start, end, _ = read_head(chunk, 0)
+    assert message.chunk is not None
+    kind, start, end, _ = read_head(message.chunk, 0)
     if kind is not Type.STR or end - start not in (24, 32):
         return False
-    # In some modes it hashes metadata that it does not send, but it always gives `fluent_signal`.
-    if names_signal:
+    # In some modes it hashes metadata that it does not send, but it always gives this option.
+    if "fluent_signal" in message.options:
         return True
     state = hashlib.sha512()
     for step in in_steps(entries):
         state.update(step)
     digest = state.digest()[:16]
-    return chunk[start:end] in (digest.hex().encode(), base64.b64encode(digest))
+    return message.chunk[start:end] in (digest.hex().encode(), base64.b64encode(digest))
 
 
 class ResendWindow:

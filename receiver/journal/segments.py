@@ -16,7 +16,7 @@ from forwarder.log import log
 from receiver.journal.frames import Frame, Header, first_offset, read_header, scan
 from receiver.journal.index import Block, Index, Tally
 
-_UNKNOWN_END = 1 << 63
+UNKNOWN_END = 1 << 63
 
 
 @dataclass(eq=False)
@@ -64,10 +64,10 @@ class Segments:
                 self._merged.append(path)
                 return
             before.end = min(before.end, base)
-        end = base + size if header.version == 1 else header.end or _UNKNOWN_END
+        end = base + size if header.version == 1 else header.end or UNKNOWN_END
         self._segments.append(Segment(path, base, end, size, header))
 
-    def frames(self, route: int, start: int, end: int = _UNKNOWN_END) -> Iterator[Frame]:
+    def frames(self, route: int, start: int, end: int = UNKNOWN_END) -> Iterator[Frame]:
         """Those of that route that have events between two positions."""
         for segment in self._segments:
             if segment.end > start and segment.base < end:
@@ -119,7 +119,7 @@ class OwnedSegments(Segments):
             elif segment.header.size not in (None, segment.size):
                 self._damaged(segment, segment.size)
 
-    def frames(self, route: int, start: int, end: int = _UNKNOWN_END) -> Iterator[Frame]:
+    def frames(self, route: int, start: int, end: int = UNKNOWN_END) -> Iterator[Frame]:
         while (segment := self._segment_from(start)) is not None and segment.base < end:
             index = self._index(segment)
             with self.changed:  # Compaction puts another file in its place under this lock.
@@ -144,7 +144,7 @@ class OwnedSegments(Segments):
         while first and (segment := self._segment_from(whole)) is not None:
             index = self._index(segment)
             with self.changed:
-                blocks, following = _between(index, whole, _UNKNOWN_END), segment.end
+                blocks, following = _between(index, whole, UNKNOWN_END), segment.end
                 begun = blocks.pop(0).end if blocks and blocks[0].position < whole else whole
                 for block in blocks:
                     for routes, tally in block.tallies.items():
@@ -173,8 +173,7 @@ class OwnedSegments(Segments):
             if segment.index is None:
                 index = Index()
                 for frame in self._all_frames(segment):
-                    routes = frame.label.routes
-                    index.add(frame.position, frame.offset, frame.length, routes, frame.events, frame.size)
+                    index.add(frame)
                 segment.index = index
             return segment.index
 

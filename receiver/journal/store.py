@@ -13,10 +13,11 @@ from forwarder.durable import make_directories, sync_data, sync_directory, write
 from forwarder.errors import describe
 from forwarder.log import log
 from receiver.config import JournalOptions
-from receiver.journal.frames import NO_KEY, OPEN_HEADER, VERSION, Draft, Header, decode_label, sealed_header
+from receiver.journal.frames import NO_KEY, OPEN_HEADER, VERSION, Draft, Frame, Header, sealed_header
 from receiver.journal.index import Index, is_needed
 from receiver.journal.resends import ResendWindow
-from receiver.journal.segments import OwnedSegments, Segment
+from receiver.journal.segments import UNKNOWN_END, OwnedSegments, Segment
+from receiver.journal.tail import Tail
 from receiver.spool import has_room, in_steps
 
 _LARGEST_SEGMENT = 64 << 20
@@ -25,9 +26,6 @@ _SMALL_SEGMENT = 1 << 20
 """A compacted file takes in the next one's frames up to this size."""
 _COMPACTION_DELAY_SECONDS = 5
 """Routes that are merely a little behind will be done with a file by then."""
-
-Placement = tuple[int, int, int, tuple[int, ...], int, int]
-"""The arguments of `Index.add`."""
 
 
 class Journal(OwnedSegments):
@@ -59,6 +57,7 @@ class Journal(OwnedSegments):
             self._unsealed = self._recover(self._segments[-1])
         # The clock keeps identities apart even if a file's tail is lost, or data_dir is put back from a copy.
         self.end = max(floor, time.time_ns(), *(segment.end for segment in self._segments[-1:]))
+        self._tail = Tail(self.end)
 
     @property
     def size(self) -> int:
@@ -72,6 +71,13 @@ class Journal(OwnedSegments):
     def is_crowded(self) -> bool:
         return self.size >= self.max_size / 2
 
+    def frames(self, route: int, start: int, end: int = UNKNOWN_END) -> Iterator[Frame]:
+        with self.changed:
+            newest = self._tail.since(start)
+        if newest is None:
+            return super().frames(route, start, end)
+        return (frame for frame in newest if frame.position < end and route in frame.label.routes)
+
     def append(self, drafts: Sequence[Draft]) -> None:
         """Write and sync all of them or, with an OSError, none."""
         self.seal()
@@ -81,7 +87,7 @@ class Journal(OwnedSegments):
         if self._file is None:
             self._file = os.open(segment.path, os.O_WRONLY | os.O_CREAT, 0o666)
         try:
-            placements, size = _write_frames(self._file, segment, _numbered(drafts, self.end))
+            frames = list(_write_frames(self._file, segment, _numbered(drafts, self.end)))
             sync_data(self._file)
             if not segment.size:
                 sync_directory(self.directory)
@@ -96,8 +102,10 @@ class Journal(OwnedSegments):
             if not segment.size:
                 self._segments.append(segment)
                 self._unsealed = segment
-            for placement in placements:
-                index.add(*placement)
+            for frame in frames:
+                index.add(frame)
+            self._tail.extend(frames)
+            size = frames[-1].offset + frames[-1].length
             self._files_size += size - segment.size
             segment.size = size
             self.end = segment.end = index.blocks[-1].end
@@ -168,7 +176,7 @@ class Journal(OwnedSegments):
             else [segment]
         )
         first = group[0]
-        compacted = Segment(first.path, first.base, segment.end, 0, Header(VERSION), Index())
+        compacted = Segment(first.path, first.base, segment.end, 0, Header(VERSION), index := Index())
         draft = first.path.with_suffix(".compacted")
         frames = (
             (frame.position, frame.draft())
@@ -178,11 +186,11 @@ class Journal(OwnedSegments):
         )
         try:
             with draft.open("wb", buffering=0) as file:
-                placements, compacted.size = _write_frames(file.fileno(), compacted, frames)
+                for frame in _write_frames(file.fileno(), compacted, frames):
+                    index.add(frame)
+                compacted.size = os.fstat(file.fileno()).st_size
                 write_at(file.fileno(), sealed_header(compacted.size, compacted.end), 0)
                 os.fsync(file.fileno())
-            for placement in placements:
-                self._index(compacted).add(*placement)
             faults.point("journal.compacted")
             self._replace(group, (draft, compacted))
         finally:
@@ -238,25 +246,22 @@ def _numbered(drafts: Sequence[Draft], position: int) -> Iterator[tuple[int, Dra
         position += draft.events or 1
 
 
-def _write_frames(
-    file: int, segment: Segment, frames: Iterable[tuple[int, Draft]]
-) -> tuple[list[Placement], int]:
-    """Takes drafts with their positions. Also gives the file's new size."""
-    offset, placements = segment.size, []
+def _write_frames(file: int, segment: Segment, drafts: Iterable[tuple[int, Draft]]) -> Iterator[Frame]:
+    """Takes drafts with their positions. All is written once the last frame has been taken."""
+    offset = segment.size
     joined = bytearray() if offset else bytearray(OPEN_HEADER)
-    for position, draft in frames:
-        start = offset + len(joined)
-        head = draft.head(segment.base + start, position)
-        routes = decode_label(draft.label).routes
-        placements.append((position, start, len(head) + len(draft.body), routes, draft.events, draft.size))
+    for position, draft in drafts:
+        start, body = offset + len(joined), draft.body
+        head, size = draft.head(segment.base + start, position), len(body)
+        yield draft.placed(position, start, len(head) + size)
         joined += head
-        if len(draft.body) < _JOINED_WRITE:
-            joined += draft.body
+        if size < _JOINED_WRITE:
+            joined += body
             if len(joined) < 16 * _JOINED_WRITE:
                 continue
         offset = write_at(file, joined, offset)
         joined = bytearray()
-        if len(draft.body) >= _JOINED_WRITE:
-            for step in in_steps(draft.body):
+        if size >= _JOINED_WRITE:
+            for step in in_steps(body):
                 offset = write_at(file, step, offset)
-    return placements, write_at(file, joined, offset)
+    write_at(file, joined, offset)

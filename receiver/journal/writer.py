@@ -37,6 +37,7 @@ _RETRY_SECONDS = 0.5
 _MESSAGE_OVERHEAD = 1024
 _WORTH_A_THREAD = 2 << 20
 _PREPARING_THREADS = 4
+_BACKLOG_SEGMENTS = 3
 
 
 class Unavailable(LimitError):
@@ -126,7 +127,7 @@ class JournalWriter:
         self._routes = routes
         self._max_message_size = max_message_size
         self._spool_directory = spool_directory
-        self._allowance = Allowance(journal)
+        self._allowance = Allowance()
         self._on_stored = on_stored
         self._queue: deque[_Work] = deque()
         self._queued_size = 0
@@ -234,7 +235,7 @@ class JournalWriter:
                     self._allowance.compress,
                 )
                 prepared.append(ready)
-                size += len(ready.body) + _MESSAGE_OVERHEAD
+                size += len(ready.entries) + _MESSAGE_OVERHEAD
         except ProtocolError as error:
             submission.error = error.with_traceback(None)
         except Exception as error:
@@ -263,12 +264,12 @@ class JournalWriter:
                 self._flush()
             if prepared.events:
                 self._draft(prepared, submission)
-            if chunk := prepared.chunk:
+            if chunk := prepared.message.chunk:
                 submission.chunks.append(chunk)
         if meter := submission.meter:
             some, weight = sample(work.messages)
             for prepared in some:
-                meter(prepared.tag, prepared.events * weight)
+                meter(prepared.message.tag, prepared.events * weight)
         if work.is_last:
             self._finished.append(submission)
 
@@ -278,16 +279,19 @@ class JournalWriter:
                 self.counts.repeats += 1
                 return
             self._draft_keys.add(key)
-        label = submission.label or self._routes.label(prepared.tag, prepared.signal, submission.route)
+        label = submission.label or self._routes.label(
+            prepared.message.tag, prepared.message.signal, submission.route
+        )
         self._drafts.append(
             Draft(
                 label,
                 prepared.body,
                 prepared.checksum,
-                prepared.size,
+                len(prepared.entries),
                 prepared.events,
                 submission.arrived_ns,
                 key,
+                prepared.entries,
             )
         )
         self._draft_size += len(prepared.body) + len(label)
@@ -298,7 +302,8 @@ class JournalWriter:
             self._wait_for_room()
             began = time.monotonic()
             self._insist(partial(self._journal.append, drafts))
-            self._allowance.written(time.monotonic() - began)
+            self._allowance.written(self._draft_size, time.monotonic() - began)
+            self._allowance.has_backlog = self._journal.size > _BACKLOG_SEGMENTS * self._journal.segment_size
             faults.point("journal.synced")
             self.counts.syncs += 1
             for draft in drafts:

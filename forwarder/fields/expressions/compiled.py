@@ -29,6 +29,7 @@ class _Compiled:
         parts = {node.column for node in used if isinstance(node, EventPart)}
         self.uses_tag, self.uses_time = TAG in parts, TIME in parts
         self.uses_fields = any(isinstance(node, Field) for node in used)
+        self.uses_now = any(isinstance(node, Call) and node.function == "RUBY NOW" for node in used)
         self.bind(RECORDS)
 
     def bind(self, schema: pa.Schema) -> Self:

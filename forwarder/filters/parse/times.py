@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from forwarder.conversions.arrays import only_where, runs_of
+from forwarder.conversions.arrays import only_where
+from forwarder.conversions.remembering import Remembering
 from forwarder.conversions.timestamps.directives import Directive, tokenize
 from forwarder.fields import events, patterns
 from forwarder.fields.casts import Reading
 from forwarder.fields.raw import typed
 from forwarder.fields.values import Typed, Values
-from forwarder.pages import TIMESTAMP
+from forwarder.pages import RECORDS, TIME, TIMESTAMP
 
 _USUAL = [
     f"%Y-%m-%d{gap}%H:%M:%S{fraction}{zone}"
@@ -20,7 +21,7 @@ _USUAL = [
     for fraction in (".%N", "", ",%N")
 ] + ["%d/%b/%Y:%H:%M:%S %z"]
 _MONTH = 31 * 86400 * 10**6
-_MOST_KNOWN, _LONGEST_TIME = 4096, 64
+_EVENT_TIME = RECORDS.field(TIME).type
 
 
 class TimeReader:
@@ -34,21 +35,14 @@ class TimeReader:
             lacks_year = letters.isdisjoint("YyCGgsQ")
             prefix = "%Y " if "%" in one else "yyyy "
             self._readings.append((Reading("timestamp", prefix * lacks_year + one, timezone), lacks_year))
-        self._needs_year = any(lacks_year for _, lacks_year in self._readings)
-        self._known: dict[bytes, int | None] = {}
+        self._remembered = None
+        if not any(lacks_year for _, lacks_year in self._readings):
+            self._remembered = Remembering(
+                lambda raw: self._event_times(typed(raw), pa.nulls(len(raw))), _EVENT_TIME
+            )
 
     def read_event_times(self, values: Values, near: pa.Array) -> pa.Array:
-        """Reading takes many calls however few the values are, and a busy log has a second on many pages."""
-        if self._needs_year or (runs := runs_of(values.raw)) is None:
-            return self._event_times(values, near)
-        written, known = runs[0].to_pylist(), self._known
-        if not all(each in known for each in written):
-            times = self._event_times(typed(runs[0]), near).view(pa.int64()).to_pylist()
-            new = dict(zip(written, times, strict=True))
-            known = known | new if len(known) < _MOST_KNOWN else new
-            if runs[0].nbytes < _LONGEST_TIME * len(written):
-                self._known = known
-        return pa.array([known[each] for each in written], near.type).take(runs[1])
+        return self._remembered(values.raw) if self._remembered else self._event_times(values, near)
 
     def _event_times(self, values: Values, near: pa.Array) -> pa.Array:
         return _with_nanoseconds(events.event_times(self.read(values, near)), values.text)

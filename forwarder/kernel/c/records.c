@@ -131,29 +131,29 @@ PyObject *kernel_contains(Call *call) {
     return give(call, found);
 }
 
-static Output *new_bits(Call *call, size_t count) {
-    size_t size = (count + 7) / 8;
-    Output *bits = new_output(call, size);
-    memset(reserve(bits, size), 0, size);
-    bits->cursor += size;
-    return bits;
+/* Takes a row's bit, and writes each byte once it is complete. */
+INLINE void add_bit(Output *bits, unsigned *byte, bool bit, size_t row, size_t count) {
+    *byte |= (unsigned)bit << row % 8;
+    if (row % 8 == 7 || row + 1 == count) append_byte(bits, (uint8_t)*byte), *byte = 0;
 }
 
 /* Arrow could do these two, but each call of it gives up the GIL, which costs more than the work. */
 PyObject *kernel_between(Call *call) {
     Bytes codes = bytes_argument(call);
     int64_t low = integer_argument(call), high = integer_argument(call);
-    Output *bits = new_bits(call, size_of(codes));
+    Output *bits = new_output(call, size_of(codes) / 8);
+    unsigned byte = 0;
     for (size_t row = 0; row < size_of(codes); row++)
-        bits->start[row / 8] |= (low <= codes.start[row] && codes.start[row] <= high) << row % 8;
+        add_bit(bits, &byte, (low <= codes.start[row]) & (codes.start[row] <= high), row, size_of(codes));
     return give(call, bits);
 }
 
 PyObject *kernel_filled(Call *call) {
     Column values = column_argument(call);
-    Output *bits = new_bits(call, values.count);
+    Output *bits = new_output(call, values.count / 8);
+    unsigned byte = 0;
     for (size_t row = 0; row < values.count; row++)
-        bits->start[row / 8] |= (size_of(slot(values, row)) > 0) << row % 8;
+        add_bit(bits, &byte, memcmp(values.offsets + 4 * row, values.offsets + 4 * row + 4, 4), row, values.count);
     return give(call, bits);
 }
 

@@ -65,17 +65,16 @@ PyObject *kernel_put_back(Call *call) {
 
 PyObject *kernel_runs(Call *call) {
     Column values = column_argument(call);
-    int64_t left = integer_argument(call);
-    Output *numbers = new_output(call, 4 * values.count);
-    ColumnOutput firsts = new_column(call, 0, 0);
-    int32_t number = -1;
-    for (size_t row = 0; row < values.count; row++) {
-        if (!row || !equal(slot(values, row), slot(values, row - 1))) {
-            if (left-- <= 0) return Py_NewRef(Py_None);
-            append_slots(firsts, values, row, row + 1);
-            number++;
-        }
-        append(numbers, &number, sizeof number);
+    int64_t most = integer_argument(call);
+    PyObject *runs = owned(call, PyList_New(0), drop_object);
+    for (size_t first = 0, end; first < values.count; first = end) {
+        if (PyList_Size(runs) >= most) return Py_NewRef(Py_None);
+        Bytes value = slot(values, first);
+        for (end = first + 1; end < values.count && equal(slot(values, end), value);) end++;
+        PyObject *run = Py_BuildValue("y#n", value.start, size_of(value), end - first);
+        int result = run ? PyList_Append(runs, run) : -1;
+        Py_XDECREF(run);
+        if (result < 0) fail(NULL, NULL);
     }
-    return Py_BuildValue("NN", give_column(call, firsts), give(call, numbers));
+    return Py_NewRef(runs);
 }

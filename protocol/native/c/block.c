@@ -10,8 +10,9 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#define FIRST_MODULE "protocol.native.kernel"
 #define MAPPED_SIZE (256 << 10)
-#define SPARE_COUNT 24
+#define SPARE_COUNT 32
 #define MAX_SPARES_SIZE (40 << 20)
 
 typedef struct {
@@ -20,26 +21,30 @@ typedef struct {
 } Block;
 
 static PyTypeObject *block_type;
-static Output spares[SPARE_COUNT]; /* the oldest first */
-static size_t spare_count, spares_size;
-static atomic_flag in_use = ATOMIC_FLAG_INIT; /* nobody waits for it, so a fork cannot leave one stuck */
+
+/* Both modules use those of the FIRST_MODULE. */
+static struct {
+    atomic_flag in_use; /* nobody waits for it, so a fork cannot leave one stuck */
+    size_t count, size;
+    Output blocks[SPARE_COUNT]; /* the oldest first */
+} own_spares = {ATOMIC_FLAG_INIT}, *spares = &own_spares;
 
 static size_t capacity(Output memory) { return (size_t)(memory.limit - memory.start); }
 
 static Output take_spare(size_t place) {
-    Output spare = spares[place];
-    memmove(spares + place, spares + place + 1, (--spare_count - place) * sizeof spare);
-    spares_size -= capacity(spare);
+    Output spare = spares->blocks[place];
+    memmove(spares->blocks + place, spares->blocks + place + 1, (--spares->count - place) * sizeof spare);
+    spares->size -= capacity(spare);
     return spare;
 }
 
 /* Its start is NULL if memory has run out. */
 static Output large_block(size_t size) {
     Output block = {0};
-    if (!atomic_flag_test_and_set(&in_use)) {
-        for (size_t place = spare_count; !block.start && place--;)
-            if (size <= capacity(spares[place]) && size >= capacity(spares[place]) / 2) block = take_spare(place);
-        atomic_flag_clear(&in_use);
+    if (!atomic_flag_test_and_set(&spares->in_use)) {
+        for (size_t place = spares->count; !block.start && place--;)
+            if (size <= capacity(spares->blocks[place]) && size >= capacity(spares->blocks[place]) / 2) block = take_spare(place);
+        atomic_flag_clear(&spares->in_use);
     }
     if (block.start) return block;
     size = (size | SIZE_MAX >> (__builtin_clzl(size) + 3)) + 1; /* few sizes, so that spares fit */
@@ -51,14 +56,14 @@ void release_block(Output block) {
     if (capacity(block) < MAPPED_SIZE) return free(block.start);
     Output unwanted[SPARE_COUNT];
     size_t count = 0;
-    if (capacity(block) > MAX_SPARES_SIZE / 2 || atomic_flag_test_and_set(&in_use)) {
+    if (capacity(block) > MAX_SPARES_SIZE / 2 || atomic_flag_test_and_set(&spares->in_use)) {
         unwanted[count++] = block;
     } else {
-        while (spare_count == SPARE_COUNT || spares_size + capacity(block) > MAX_SPARES_SIZE)
+        while (spares->count == SPARE_COUNT || spares->size + capacity(block) > MAX_SPARES_SIZE)
             unwanted[count++] = take_spare(0);
-        spares[spare_count++] = block;
-        spares_size += capacity(block);
-        atomic_flag_clear(&in_use);
+        spares->blocks[spares->count++] = block;
+        spares->size += capacity(block);
+        atomic_flag_clear(&spares->in_use);
     }
     while (count--) munmap(unwanted[count].start, capacity(unwanted[count]));
 }
@@ -87,10 +92,27 @@ static int block_buffer(PyObject *self, Py_buffer *view, int flags) {
     return PyBuffer_FillInfo(view, self, memory->start, (Py_ssize_t)written(memory), 1, flags);
 }
 
-bool make_block_type(void) {
+static bool share_spares(void) {
+    PyObject *first = PyImport_ImportModule(FIRST_MODULE), *capsule = NULL;
+    if (first) capsule = PyObject_GetAttrString(first, "_spares");
+    void *found = capsule ? PyCapsule_GetPointer(capsule, FIRST_MODULE) : NULL;
+    Py_XDECREF(first);
+    Py_XDECREF(capsule);
+    return found && (spares = found);
+}
+
+static bool offer_spares(PyObject *module) {
+    PyObject *capsule = PyCapsule_New(spares, FIRST_MODULE, NULL);
+    int result = PyModule_AddObjectRef(module, "_spares", capsule);
+    Py_XDECREF(capsule);
+    return !result;
+}
+
+bool prepare_blocks(PyObject *module) {
     static PyType_Slot slots[] = {{Py_tp_dealloc, block_free}, {Py_bf_getbuffer, block_buffer}, {0}};
     static PyType_Spec spec = {"kernel.Block", sizeof(Block), 0, Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
-    return (block_type = (PyTypeObject *)PyType_FromSpec(&spec));
+    if (!(block_type = (PyTypeObject *)PyType_FromSpec(&spec))) return false;
+    return strcmp(PyModule_GetName(module), FIRST_MODULE) ? share_spares() : offer_spares(module);
 }
 
 PyObject *view_of_block(Output *output) {

@@ -116,7 +116,12 @@ Bytes as_bytes(Call *call, PyObject *object) {
 Column as_column(Bytes offsets, Bytes data) {
     require(size_of(offsets) && size_of(offsets) % 4 == 0, "the offsets do not fit their data");
     Column column = {offsets.start, size_of(offsets) / 4 - 1, data};
-    for (size_t row = 0; row < column.count; row++) slot(column, row);
+    int32_t descends = 0, bounds[2];
+    for (size_t row = 0; row < column.count; row++) /* a loop that the compiler turns into SIMD */
+        memcpy(&bounds[0], offsets.start + 4 * row, 4), memcpy(&bounds[1], offsets.start + 4 * row + 4, 4),
+            descends |= bounds[0] > bounds[1];
+    require(!descends, "the offsets do not fit their data");
+    column_size(column); /* checks the first and the last */
     return column;
 }
 

@@ -39,7 +39,7 @@ typedef struct {
 } ColumnOutput;
 
 /* block.c */
-bool make_block_type(void);
+bool prepare_blocks(PyObject *module);
 PyObject *view_of_block(Output *output); /* takes its memory */
 bool enlarge_block(Output *output, size_t size);
 void release_block(Output block);

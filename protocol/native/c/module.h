@@ -17,4 +17,8 @@
     static PyMethodDef methods[] = {FUNCTIONS(LIST){0}};                                                     \
     static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = package "." #name, .m_size = -1,           \
                                  .m_methods = methods};                                                      \
-    PyMODINIT_FUNC PyInit_##name(void) { return make_block_type() ? PyModule_Create(&module) : NULL; }
+    PyMODINIT_FUNC PyInit_##name(void) {                                                                     \
+        PyObject *made = PyModule_Create(&module);                                                           \
+        if (made && !prepare_blocks(made)) Py_CLEAR(made);                                                   \
+        return made;                                                                                         \
+    }
