@@ -7,7 +7,18 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from bench import aggregator, bulk, ingest, kubernetes, manual, plain_rows, postgresql, search, startup
+from bench import (
+    aggregator,
+    bulk,
+    headroom,
+    ingest,
+    kubernetes,
+    manual,
+    plain_rows,
+    postgresql,
+    search,
+    startup,
+)
 from bench.checks import Failed
 from bench.harness import CACHE, Bench
 from bench.results import markdown, ratio_table
@@ -16,6 +27,7 @@ BENCHMARKS = {
     "ingest": ingest.ingest,
     "kubernetes": kubernetes.filtering,
     "kubernetes-parsed": kubernetes.parsing,
+    "headroom": headroom.headroom,
     "messages-2": partial(ingest.messages, connections=2),
     "messages-200": partial(ingest.messages, connections=200),
     "latency": ingest.latency,

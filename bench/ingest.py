@@ -4,10 +4,11 @@ import os
 import shutil
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -34,6 +35,7 @@ FLUENT_BIT_FILTERS = [
     {"name": "record_modifier", "match": "*", "remove_key": "agent"},
 ]
 
+_TMPFS, _ON_TMPFS = Path("/dev/shm"), ", on tmpfs"
 _CPU_TARGET = 3
 _FLUENTD_SHARE = 10
 _STALL_SECONDS = 20
@@ -47,6 +49,11 @@ class Load:
     expected: Digest
     size: int
     any_key_order: bool = False
+
+    def times(self, count: int) -> "Load":
+        return Load(
+            self.blocks * count, Digest().plus(self.expected, count), self.size * count, self.any_key_order
+        )
 
 
 @dataclass
@@ -110,8 +117,11 @@ def _ingest_job(label: str, mode: Mode, connections: int, target: float) -> Job:
     return Job(label, partial(load_of, mode=mode), ROWS, connections, target, FLUENT_BIT_FILTERS, route)
 
 
+INGEST = _ingest_job("Ingest, acked chunks", "chunks", 2, 4)
+
+
 def ingest(bench: Bench) -> Result:
-    return compare(bench, _ingest_job("Ingest, acked chunks", "chunks", 2, 4))
+    return compare(bench, INGEST)
 
 
 def messages(bench: Bench, connections: int) -> Result:
@@ -139,6 +149,11 @@ def compare(bench: Bench, job: Job) -> Result:
         runs = {name: partial(receiver.run, load, job.connections) for name, receiver in receivers.items()}
         if load.blocks[0].acked:
             runs[DISK_ALONE] = disk.writing(bench.folder, load.blocks, load.size, job.connections)
+        if load.blocks[0].acked and peer and (folder := stack.enter_context(_tmpfs(bench, load))):
+            again = stack.enter_context(_receivers(replace(bench, folder=folder), job, peer[1]))[0]
+            runs |= {
+                name + _ON_TMPFS: partial(each.run, load, job.connections) for name, each in again.items()
+            }
         if job.conf and (fluentd := _find_fluentd(bench)):
             command = [fluentd, "--no-supervisor", "-c"]
             receiver = stack.enter_context(_on_conf(command, bench.folder / "Fluentd", job.conf))
@@ -158,25 +173,46 @@ def compare(bench: Bench, job: Job) -> Result:
         found += ratios(
             samples, name, {DISK_ALONE: f"{job.label}, {DISK_ALONE}"} if DISK_ALONE in samples else {}
         )
-        samples[f"{name}, {layout}"] = samples.pop(name)
+        if OURS + _ON_TMPFS in samples:
+            (both,) = ratios(samples, name + _ON_TMPFS, {OURS + _ON_TMPFS: f"{job.label}, both on tmpfs"})
+            found.append(replace(both, baseline=name))
+        samples = {f"{name}, {layout}" if each == name else each: samples[each] for each in samples}
     found += ratios(samples, "Fluentd" if "Fluentd" in samples else None, {OURS: job.label})
     return Result(job.label, throughput(samples), found)
 
 
 @contextmanager
-def _receivers(bench: Bench, job: Job) -> Iterator[tuple[dict[str, Receiver], tuple[str, str] | None]]:
+def _tmpfs(bench: Bench, load: Load) -> Iterator[Path | None]:
+    if not _TMPFS.is_dir() or shutil.disk_usage(_TMPFS).free < 4 * load.size:
+        bench.missing.append(f"room in {_TMPFS}")
+        yield None
+        return
+    with tempfile.TemporaryDirectory(dir=_TMPFS) as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def our_receiver(folder: Path, job: Job) -> Iterator[Receiver]:
+    if job.route:
+        config = {"routes": [job.route | {"flush_interval": fluent_bit.FLUSH_SECONDS}]}
+        with daemons(folder, {OURS: config}) as started:
+            yield Receiver(started[OURS].port, started[OURS].process.pid, started[OURS].folder / "out")
+    else:
+        with _on_conf(Daemon.command, folder / OURS, job.conf) as receiver:
+            yield receiver
+
+
+@contextmanager
+def _receivers(
+    bench: Bench, job: Job, layout: str | None = None
+) -> Iterator[tuple[dict[str, Receiver], tuple[str, str] | None]]:
     """Warmed-up receivers by name, and Fluent Bit's name and layout if it is among them."""
     with ExitStack() as stack:
-        if job.route:
-            config = {"routes": [job.route | {"flush_interval": fluent_bit.FLUSH_SECONDS}]}
-            daemon = stack.enter_context(daemons(bench.folder, {OURS: config}))[OURS]
-            receivers = {OURS: Receiver(daemon.port, daemon.process.pid, daemon.folder / "out")}
-        else:
-            receivers = {OURS: stack.enter_context(_on_conf(Daemon.command, bench.folder / OURS, job.conf))}
+        receivers = {OURS: stack.enter_context(our_receiver(bench.folder, job))}
         peer = None
         if found := fluent_bit.find(bench):
             program, name = found
-            layout = _fastest_layout(bench, program, job)
+            layout = layout or _fastest_layout(bench, program, job)
             receivers[name] = stack.enter_context(_fluent_bit(program, bench.folder / name, layout, job))
             peer = name, layout
         warm_up = job.load(BLOCK_ROWS["chunks"])

@@ -120,20 +120,28 @@ _CONF_PARSING = "".join(
 )
 
 
-def filtering(bench: Bench) -> Result:
+def filtering_job() -> Job:
     route = {"match": "kube.**", "filters": _FILTERS, "out": files("jsonl")}
     job = Job(
         "Kubernetes, filtered", partial(load_of, _filtered), ROWS, CONNECTIONS, 2, _FLUENT_BIT_FILTERS, route
     )
     job.conf = partial(_CONF.format, parsing="")
-    return compare(bench, job)
+    return job
 
 
-def parsing(bench: Bench) -> Result:
+def parsing_job() -> Job:
     filters = _FLUENT_BIT_FILTERS + _FLUENT_BIT_PARSING
     job = Job("Kubernetes, parsed", partial(load_of, _parsed), ROWS // 2, CONNECTIONS, 2.5, filters, None)
     job.conf, job.fluent_bit_parsers = partial(_CONF.format, parsing=_CONF_PARSING), _FLUENT_BIT_PARSERS
-    return compare(bench, job)
+    return job
+
+
+def filtering(bench: Bench) -> Result:
+    return compare(bench, filtering_job())
+
+
+def parsing(bench: Bench) -> Result:
+    return compare(bench, parsing_job())
 
 
 def load_of(transform: Callable[[str, dict], dict | None], rows: int) -> Load:

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bench import bulk, checks, ingest, load, manual, soak
+from bench import bulk, checks, headroom, ingest, load, manual, soak
 from bench.checks import Failed
 from bench.configs import OURS, files, one_route
 from bench.data import HEADER, access_log, as_csv, as_json_lines, csv_log
@@ -40,6 +40,14 @@ def test_ingest_runs_and_names_a_missing_peer(bench):
     assert [row[:2] for row in result.table[1:]] == [[name, "2,000"] for name in contenders]
     assert result.ratios == []
     assert [name.split(" (")[0] for name in bench.missing] == ["Fluent Bit"]
+
+
+def test_all_three_jobs_are_checked_at_ten_times_the_input(bench, monkeypatch):
+    monkeypatch.setattr(headroom.shutil, "which", lambda name: None)
+    _, *rows = headroom.headroom(bench).table
+    assert [row[0].split(",")[0] for row in rows] == ["Ingest", "Kubernetes", "Kubernetes"]
+    assert all(int(peak) > 10 for _, peak in rows)
+    assert bench.missing == ["py-spy (pip install py-spy)"]
 
 
 def test_ingest_fails_when_a_record_is_changed(daemon):

@@ -51,12 +51,13 @@ def _receive(stream: bytes, step: int, max_size: int) -> tuple[dict[str, bytes],
     return {tag: body for tag, body in received.items() if "\ufffd" not in tag}, acks, not framer.unfinished
 
 
-def _compare_usual_chunk(stream: bytes) -> None:
-    """The short cut must give just what the whole decoder does."""
+def compare_usual_chunk(stream: bytes) -> bool:
+    """Whether the short cut takes it. It must then give just what the whole decoder does."""
     if usual := framing.usual_chunk(stream, 0, 1 << 20):
         end, tag, start, stop, chunk, options = usual
         expected = messages.Message(tag, memoryview(stream[start:stop]), None, chunk, "logs", options)
         assert messages.decode(stream[:end]) == expected
+    return usual is not None
 
 
 def _print(part: entries.Slice) -> None:
@@ -83,7 +84,7 @@ def test(data: bytes) -> None:
         step, max_size, stream = data[0] + 1, 1 + 16 * data[1], data[2:]
         assert _receive(stream, step, max_size) == _receive(stream, len(stream), max_size)
         _shake_hands(stream)
-        _compare_usual_chunk(stream)
+        compare_usual_chunk(stream)
 
 
 def seeds() -> Iterator[bytes]:

@@ -15,8 +15,8 @@ _MOST_KNOWN_SIZE, _ENTRY_SIZE = 2 << 20, 100
 class Remembering:
     """It spares the function's many calls of Arrow, each of which hands the GIL to another thread.
 
-    The function takes text or bytes, and must treat an empty value as it does null. Its `type` is booleans with
-    no nulls, or timestamps. Threads may share it.
+    The function takes text or bytes, and must treat an empty value as it does null. Its `type` is booleans
+    with no nulls, or timestamps. Threads may share it.
     """
 
     def __init__(self, function: Callable[[pa.Array], pa.Array], type: pa.DataType) -> None:

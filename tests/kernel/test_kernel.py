@@ -139,6 +139,29 @@ def test_the_fuzz_targets_pass_their_seeds(target):
         target.test(seed)
 
 
+def test_the_short_cut_for_chunks_equals_the_decoder():
+    g, taken = Generator("usual_chunk"), 0
+    choices = {
+        "chunk": ["id", "é" * 40, "x" * 300, b"id", None],
+        "size": [0, 200, 2**63, -1, "1"],
+        "fluent_signal": [0, 0, 1, False],
+        "compressed": ["text", "text", "gzip", b"text"],
+        "other": [1],
+    }
+    for _ in range(3000):
+        entries = g.many(g.entry, 3)
+        joined = b"".join(entries)
+        events = g.choice([g.array(entries), g.string(joined), packed(joined), g.time()])
+        names = g.choices(list(choices), [5, 5, 3, 3, 1], k=g.randrange(4))
+        options = bytes([0x80 + len(names)]) + b"".join(
+            packed(name, g.choice(choices[name])) for name in names
+        )
+        parts = [g.string(g.damaged_text()), events, options][: g.choice([2, 3, 3, 3])]
+        stream = g.damaged(bytes([0x90 + len(parts)]) + b"".join(parts), 0.1) + g.choice([b"", b"\x93"])
+        taken += decoder_target.compare_usual_chunk(stream)
+    assert 300 < taken < 2700
+
+
 def finite(value):
     if isinstance(value, dict):
         return {key: finite(item) for key, item in value.items()}
