@@ -31,7 +31,7 @@ def restart_sanitized(folder: Path) -> None:
 
 
 def load_kernels(folder: Path) -> None:
-    for library in folder.rglob("*.abi3.so"):
+    for library in sorted(folder.rglob("*.abi3.so"), reverse=True):  # forwarder's imports protocol's
         name = ".".join(library.relative_to(folder).parts).removesuffix(".abi3.so")
         spec = importlib.util.spec_from_file_location(name, library)
         assert spec is not None

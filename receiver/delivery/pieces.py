@@ -200,7 +200,8 @@ class _Collecting(Filtering):
     def apply(self, step: FilterStep, page: Page, task: Task) -> Page:
         """A filter that fails for some rows, and does not say which, gets the page in halves."""
         rejects: list[Rejected] = []
-        trial = Task(**vars(task) | {"on_reject": rejects.append})
+        trial = Task(**vars(task))
+        trial.on_reject = rejects.append
         try:
             result = step.filter.apply(page, trial)
             if any(each.rows is None or each.rows.schema != RECORDS for each in rejects):

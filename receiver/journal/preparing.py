@@ -69,9 +69,10 @@ def prepare(
 
 
 def _unshared(entries: Buffer) -> Buffer:
-    """A small part of a read would keep all of that in memory."""
-    is_part = isinstance(entries, memoryview) and 2 * len(entries) < memoryview(entries.obj).nbytes
-    return bytes(entries) if is_part else entries
+    """They stay in the journal's tail, and must not keep a whole read, a roomy block or a file with them."""
+    owner = memoryview(entries).obj
+    is_snug = isinstance(owner, bytes | bytearray) and 2 * len(entries) >= len(owner)
+    return entries if is_snug or len(entries) > LARGEST_IN_MEMORY else bytes(entries)
 
 
 def _with_fields(entries: Buffer, fields: Mapping[str, object]) -> Iterator[Buffer]:

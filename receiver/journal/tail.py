@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from operator import attrgetter
 
 from receiver.journal.frames import Frame
+from receiver.spool import LARGEST_IN_MEMORY
 
-_SIZE = 20 << 20
+_SIZE = LARGEST_IN_MEMORY
+"""So a message that is a mapped file never stays."""
 _FRAME_OVERHEAD = 2048
 
 

@@ -4,10 +4,14 @@ import random
 
 import pytest
 
+from protocol.messages import Message
+from protocol.native import kernel
 from receiver.delivery import feed, router
 from receiver.journal import allowance, tail
 from receiver.journal.allowance import Allowance
+from receiver.journal.preparing import prepare
 from receiver.journal.segments import Segments
+from receiver.spool import Spool
 from tests.receiver.harness import down, noise, numbered, route, until
 
 TEXT = "the same words " * 100
@@ -53,6 +57,15 @@ def test_messages_that_were_stored_uncompressed_are_read_after_a_restart(site, m
     until(lambda: len(site.numbers()) >= 2)
     site.stop()
     assert site.records() == [{"n": n, "text": TEXT} for n in (1, 2)]
+
+
+def test_what_stays_in_memory_keeps_no_file_and_no_larger_buffer(tmp_path):
+    entries = numbered([1], text=TEXT)
+    (spool := Spool(tmp_path)).write(entries)
+    ((_, gathered),) = kernel.gather(b"\x93\xa1t" + entries[1:] + bytes(200_000), 0, 10**6)[1]
+    for view in (spool.finish(), gathered, memoryview(entries * 3)[: len(entries)]):
+        kept = prepare(Message("t", view), 10**6, tmp_path, compress=lambda same: same)
+        assert type(kept.entries) is type(kept.body) is bytes and kept.entries == entries
 
 
 def share_compressed(monkeypatch, gap, disk_rate, has_backlog=False):

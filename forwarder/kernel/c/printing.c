@@ -103,7 +103,8 @@ INLINE void print_string(Output *output, Bytes text, const uint8_t *readable) {
         if (UNLIKELY(plain < sizeof(Step))) {
             output->cursor = cursor + plain;
             text.start += plain;
-            if (*text.start == '"') append_bytes(output, LITERAL("\\\"")), text.start++; /* as in a line of JSON */
+            if (*text.start == '"')
+                append_bytes(output, LITERAL("\\\"")), text.start++; /* as in a line of JSON */
             else text.start = print_with_care(output, text);
             cursor = reserve(output, size_of(text) + sizeof(Step) + 2);
         } else {

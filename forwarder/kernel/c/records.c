@@ -112,7 +112,8 @@ INLINE bool has_part(Bytes text, Bytes part, const uint8_t *readable) {
     for (; size_of(text) > last && (size_t)(readable - text.start) >= last + sizeof(Step);) {
         Step firsts, lasts;
         memcpy(&firsts, text.start, sizeof firsts), memcpy(&lasts, text.start + last, sizeof lasts);
-        size_t misses = count_unmarked((Step)((firsts == (int8_t)*part.start) & (lasts == (int8_t)part.end[-1])));
+        size_t misses =
+            count_unmarked((Step)((firsts == (int8_t)*part.start) & (lasts == (int8_t)part.end[-1])));
         if (misses >= size_of(text) - last) return false;
         text.start += misses;
         if (misses < sizeof(Step)) break;
@@ -153,7 +154,8 @@ PyObject *kernel_filled(Call *call) {
     Output *bits = new_output(call, values.count / 8);
     unsigned byte = 0;
     for (size_t row = 0; row < values.count; row++)
-        add_bit(bits, &byte, memcmp(values.offsets + 4 * row, values.offsets + 4 * row + 4, 4), row, values.count);
+        add_bit(bits, &byte, memcmp(values.offsets + 4 * row, values.offsets + 4 * row + 4, 4), row,
+                values.count);
     return give(call, bits);
 }
 

@@ -43,7 +43,8 @@ static Output large_block(size_t size) {
     Output block = {0};
     if (!atomic_flag_test_and_set(&spares->in_use)) {
         for (size_t place = spares->count; !block.start && place--;)
-            if (size <= capacity(spares->blocks[place]) && size >= capacity(spares->blocks[place]) / 2) block = take_spare(place);
+            if (size <= capacity(spares->blocks[place]) && size >= capacity(spares->blocks[place]) / 2)
+                block = take_spare(place);
         atomic_flag_clear(&spares->in_use);
     }
     if (block.start) return block;

@@ -130,7 +130,8 @@ static void write_utf8(Output *output, uint32_t point) {
 INLINE const uint8_t *end_of_plain(Bytes text) {
     for (; text.start < text.end; text.start += sizeof(Step)) {
         Step bytes = first_step(text);
-        size_t plain = count_unmarked((Step)(((bytes & (int8_t)0xe0) == 0) | (bytes == '"') | (bytes == '\\')));
+        size_t plain =
+            count_unmarked((Step)(((bytes & (int8_t)0xe0) == 0) | (bytes == '"') | (bytes == '\\')));
         if (plain < sizeof(Step) || size_of(text) == sizeof(Step)) return text.start + plain;
     }
     return text.end;

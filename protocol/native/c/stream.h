@@ -15,6 +15,14 @@ enum { NO_FAULT, FAULT_SHAPE, FAULT_TIME, FAULT_RECORD };
 #define FAIL_TOO_DEEP(limit)                                                                                 \
     fail(PyExc_OverflowError, "arrays and maps are nested more than " QUOTED(limit) " deep")
 
+/* entries.c */
+bool nests_within(Bytes *rest, int levels);
+
+/* Nearly every value has too few arrays and maps for its depth to need measuring. */
+INLINE bool is_too_deep(Bytes value, size_t containers) {
+    return UNLIKELY(containers > MAX_DEPTH) && !nests_within(&value, MAX_DEPTH);
+}
+
 /* parsing.c */
 /* With `keeps_digits`, a number that is no 64-bit integer becomes an ext: DIGITS_MARK, then its text. */
 void pack_json(Output *output, Bytes text, bool keeps_digits);
