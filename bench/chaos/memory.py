@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 import resource
 import time
 from collections.abc import Callable
@@ -27,8 +28,10 @@ class Flood:
         self.sent = self.connected = 0
         self._port = port
         self._moved_at = time.monotonic()
-        record = msgpack.packb([int(time.time()), {"id": 1, "name": "x" * 180}])
-        self._entries = [msgpack.packb(record * count) for count in _RECORDS_A_CHUNK]
+        # Records that compress well would take hours to fill the journal.
+        names = [os.urandom(90).hex() for _ in range(max(_RECORDS_A_CHUNK))]
+        records = [msgpack.packb([int(time.time()), {"id": 1, "name": name}]) for name in names]
+        self._entries = [msgpack.packb(b"".join(records[:count])) for count in _RECORDS_A_CHUNK]
 
     async def run(self, measure: Callable[[], str]) -> str:
         senders = [asyncio.create_task(self._send(number)) for number in range(CONNECTIONS)]
