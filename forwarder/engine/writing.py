@@ -126,6 +126,7 @@ class DestinationWriter:
         writer, self._writer = self._writer, _CLOSED
         with suppress(Exception):  # Whatever mattered was raised by `write` or `finish`.
             writer.close()
+        self._task.events = None  # The task refers back to this, so only the collector would free the page.
 
 
 class _Closed(Writer):
