@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from typing import Literal, Self
 
 import pyarrow as pa
@@ -78,9 +78,10 @@ class BatchDelivery:
         parts = self._parts()
         if destination and not stages(destination):
             parts = iter(list(parts))
-        if first := list(islice(parts, 1)):
+        if (first := next(parts, None)) is not None:
             assert destination is not None
-            parts = chain((first.pop() for _ in range(1)), parts)  # Nothing keeps it for the whole batch.
+            parts = chain(iter([first]), parts)
+            del first  # Then nothing keeps its page for the whole batch.
             self._commit(destination, parts, self._parts_again, self._rejects, self._conclude)
         elif self._last:
             self._counts.batches = int(bool(self._rejects.count))

@@ -137,13 +137,12 @@ class Cursor:
         self.progress = msgspec.structs.replace(self.progress, serial=self.progress.serial + 1, **changes)
         self._is_saved = False
         text = msgspec.json.encode(self.progress)
+        content = b"%s\n%s\n" % (text, xxhash.xxh3_64_hexdigest(text).encode())
         path = self.directory / _SLOTS[self._slot]
         try:
             file = os.open(path, os.O_WRONLY)  # Not emptied first, so that a full disk has room for it.
             try:
-                os.ftruncate(
-                    file, write_at(file, b"%s\n%s\n" % (text, xxhash.xxh3_64_hexdigest(text).encode()), 0)
-                )
+                os.ftruncate(file, write_at(file, content, 0))
                 if sync:
                     sync_data(file)
             finally:

@@ -135,16 +135,11 @@ def _pages(frames: Sequence[Frame]) -> Iterator[tuple[Page, list[Unreadable]]]:
         for frame in frames
     ]
     for page, bad in pages_of(chunks, _LARGEST_PAGE):
-        owners = (
-            frames[bisect_right(frames, entry.position, key=attrgetter("position")) - 1] for entry in bad
-        )
-        yield (
-            page,
-            [
-                Unreadable(frame.label, frame.arrived_ns, *entry)
-                for frame, entry in zip(owners, bad, strict=True)
-            ],
-        )
+        unreadable = []
+        for entry in bad:
+            frame = frames[bisect_right(frames, entry.position, key=attrgetter("position")) - 1]
+            unreadable.append(Unreadable(frame.label, frame.arrived_ns, *entry))
+        yield page, unreadable
 
 
 def _as_at_first(page: Page, frame: Frame) -> Page:

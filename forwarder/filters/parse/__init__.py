@@ -58,9 +58,8 @@ class ParseFilter(FieldFilter):
             reasons = pc.if_else(lacking, f"'{self.options.field}' is missing", reasons)
         if unparsed := len(reasons) - reasons.null_count:
             task.count("unparsed", unparsed, field=self._source.text)
-            for reason in (
-                reasons.drop_null().unique().to_pylist() if self.options.on_error == "reject" else ()
-            ):
+        if unparsed and self.options.on_error == "reject":
+            for reason in reasons.drop_null().unique().to_pylist():
                 failures.add(pc.equal(reasons, reason), reason)
         changes = self._removals(page, source, parsed, len(page) if rows is None else rows.true_count)
         if pages.is_records(page.schema) and not (self.options.keep_other_fields or self.options.keep_source):
