@@ -22,15 +22,6 @@ def sync_directory(path: Path) -> None:
         os.close(descriptor)
 
 
-def write_at(descriptor: int, data: bytes | bytearray | memoryview, offset: int) -> int:
-    """Gives where it ends."""
-    rest = memoryview(data)
-    while rest:
-        written = os.pwrite(descriptor, rest, offset)
-        rest, offset = rest[written:], offset + written
-    return offset
-
-
 def make_directories(path: Path, mode: int = 0o777) -> None:
     """Create a folder and its missing parents, so that what is synced inside it can be found again."""
     if path.is_dir():

@@ -56,8 +56,13 @@ def check(entries: Buffer) -> tuple[int, bool]:
 
     Raises ProtocolError for broken framing, and LimitError for nesting past 128 levels.
     """
+    return check_and_pack(entries, False)[:2]
+
+
+def check_and_pack(entries: Buffer, packs: bool) -> tuple[int, bool, Buffer]:
+    """With `packs` also an LZ4 block, if records repeat their metadata, which the same walk finds."""
     try:
-        return kernel.check(entries)
+        return kernel.check(entries, packs)
     except (ValueError, OverflowError) as error:
         raise refusal(error, "broken entries") from None
 

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import msgpack
+import pyarrow as pa
 
 from forwarder import kernel as loops
 from forwarder.kernel.codes import DIGITS_MARK, Buffer, Cell, Column
@@ -49,12 +50,20 @@ def _select(offsets: Buffer, data: Buffer, names: list[bytes], keep: bool) -> Co
     return loops.rewrite(offsets, data, True, msgpack.packb(tree), as_column([b"\xc1"], 0), b"")[1]
 
 
+def _check(data: Buffer) -> tuple[int, bool]:
+    count, whole_seconds, block = framing.check(data, True)
+    assert framing.check(data, False) == (count, whole_seconds, b"")
+    assert not block or pa.decompress(block, len(data), "lz4_raw", asbytes=True) == data
+    return count, whole_seconds
+
+
 def _tree(name: bytes, slot: int) -> bytes:
     return msgpack.packb([-1, -1, 0, None, {name: [slot, -1, 0, None, {}]}])
 
 
 # The twin knows `read` and `rewrite` by what they do to top-level keys.
 kernel = SimpleNamespace(**(vars(framing) | vars(loops)), lift=_lift, put=_put, select=_select)
+kernel.check = _check
 
 
 def _isolated(data: bytes) -> memoryview:
@@ -191,6 +200,7 @@ def seeds() -> Iterator[bytes]:
         [b"\xde\0\x11" + b"\xa1a\x01" * 17],
         [msgpack.packb(number) for number in (1, -1, 2**40, 0.3, 1e300, "text")],
         entries,
+        [msgpack.packb([1, {"n": n, "pod": {"name": "p" * 300}, "ids": [7] * 40}]) for n in range(3)],
         [b"\x93" + single, b"\x94" + single + msgpack.packb({"size": 1, "fluent_signal": 0})],
         [b"\x93" + msgpack.packb(str(tag)) + b"\0\x80" for tag in range(258)],
         [rb'{"a": [1, -2.5e3, 1e999, 18446744073709551616, true, false, null], "\ud83d\ude00\n\u00e9": {}}'],

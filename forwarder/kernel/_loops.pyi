@@ -202,3 +202,9 @@ def from_csv(
     and number of fields of each record that is left out; and how many lines and bytes were used. Buffers
     of numbers are int64. It is None if over `patience` records are left out for a number that is not plain.
     """
+
+def write_at(descriptor: int, parts: Sequence[Buffer], offset: int, skips_cache: bool, /) -> bool:
+    """Write all the parts to a file, one after another, or raise OSError. No other thread may be using it.
+
+    With `skips_cache` it waits for the disk, where that saves CPU. The result is whether it did.
+    """

@@ -31,8 +31,11 @@ def usual_chunk(
     Returns its end, its tag, where its entries start and end, its raw id, and its options.
     """
 
-def check(data: Buffer, /) -> tuple[int, bool]:
-    """The number of entries other than group markers, and whether no time has a fraction."""
+def check(data: Buffer, packs: bool, /) -> tuple[int, bool, Buffer]:
+    """The number of entries other than group markers, and whether no time has a fraction.
+
+    With `packs`, the last is the data as an LZ4 block. It is empty if no record repeats a map or an array.
+    """
 
 def split(
     chunks: Sequence[tuple[Buffer, bytes, int, int]],

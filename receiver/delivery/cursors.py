@@ -18,8 +18,9 @@ import pyarrow as pa
 import xxhash
 
 from forwarder.contract import Json
-from forwarder.durable import make_directories, read_state, sync_data, sync_directory, write_at, write_state
+from forwarder.durable import make_directories, read_state, sync_data, sync_directory, write_state
 from forwarder.errors import ForwarderError
+from forwarder.kernel import write_at
 from forwarder.pages import RECORD
 from receiver.journal.frames import UNROUTED
 from receiver.journal.segments import Backlog, Segments
@@ -142,7 +143,8 @@ class Cursor:
         try:
             file = os.open(path, os.O_WRONLY)  # Not emptied first, so that a full disk has room for it.
             try:
-                os.ftruncate(file, write_at(file, content, 0))
+                write_at(file, [content], 0, False)
+                os.ftruncate(file, len(content))
                 if sync:
                     sync_data(file)
             finally:

@@ -192,6 +192,7 @@ class Feed:
                         each.queue.append(each.last)
                         name = each.target.name
                         self._planned_until[name] = max(cut, self._planned_until.get(name, 0))
+                self.journal.tail.passed(self.route, min(each.frontier for each in (reader, *self._readers)))
                 self.changed.notify_all()
 
     def _submit(self, read: Callable[[], dict[Target, Piece]], is_behind: bool) -> Planned:

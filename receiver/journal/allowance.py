@@ -1,19 +1,16 @@
-"""How much of the journal is compressed.
+"""How much of the journal LZ4 compresses in full.
 
-LZ4 is slower than a good disk, so on a daemon that is short of CPU it would be the limit itself. Its time
-goes by the bytes that it puts out, and those are earned: by the clock, which covers any ordinary load, and by
-waiting for the disk, so that a slow one gets everything compressed. So does a journal with a backlog, where
-it is room that counts.
+Its search is slower than a good disk, so on a daemon that is short of CPU it would be the limit itself. Its
+time goes by the bytes that it puts out, and those are earned: by the clock, which covers any ordinary load,
+and by waiting for the disk, so that a slow one gets everything compressed. So does a journal with a backlog,
+where it is room that counts.
 """
 
 import time
 
-from protocol.native import Buffer
-from receiver.journal.frames import compress
-
-_EARNED_A_SECOND, _EARNED_A_SECOND_OF_WAITING = 5e6, 100e6
+_EARNED_A_SECOND, _EARNED_A_SECOND_OF_WAITING = 1e6, 100e6
 _MOST_SAVED = 2e6
-_GOOD_DISK_BYTES_A_SECOND = 500e6
+_GOOD_SYNC_SECONDS, _GOOD_DISK_BYTES_A_SECOND = 0.003, 500e6
 
 
 class Allowance:
@@ -24,18 +21,15 @@ class Allowance:
         self._bytes = _MOST_SAVED
         self._earned_at = time.monotonic()
 
-    def compress(self, entries: Buffer) -> Buffer:
-        if self._bytes <= 0:
-            self.written(0, 0)
-            if self._bytes <= 0 and not self.has_backlog:
-                return entries
-        body = compress(entries)
-        self._bytes = max(self._bytes - len(body), -_MOST_SAVED)
-        return body
+    def is_spent(self) -> bool:
+        return self._bytes <= 0 and not self.has_backlog
+
+    def spend(self, size: int) -> None:
+        self._bytes = max(self._bytes - size, -_MOST_SAVED)
 
     def written(self, size: int, seconds: float) -> None:
         """The journal took this long to write and sync so many bytes."""
         since, self._earned_at = self._earned_at, time.monotonic()
-        waited = max(0, seconds - size / _GOOD_DISK_BYTES_A_SECOND)
+        waited = max(0, seconds - _GOOD_SYNC_SECONDS - size / _GOOD_DISK_BYTES_A_SECOND)
         earned = (self._earned_at - since) * _EARNED_A_SECOND + waited * _EARNED_A_SECOND_OF_WAITING
         self._bytes = min(self._bytes + earned, _MOST_SAVED)

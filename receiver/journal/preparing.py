@@ -1,7 +1,7 @@
 """Making a message ready for the journal: expanded, checked and compressed."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import msgpack
@@ -46,22 +46,22 @@ def prepare(
     max_size: int,
     spool_directory: Path,
     fields: Mapping[str, object] | None = None,
-    compress: Callable[[Buffer], Buffer] = compress,
+    in_haste: bool = False,
 ) -> Prepared:
-    """Raises ProtocolError."""
+    """With `in_haste` only repeated metadata is compressed. Raises ProtocolError."""
     entries: Buffer = message.entries
     if message.compression:
         entries = _joined(message.pieces(max_size), message.entries, spool_directory)
     if message.signal != "logs":  # kept whole, as one entry that is no event
         entries, fields = bin_head(len(entries)) + entries, None
-    events, whole_seconds = _check(entries)
+    events, whole_seconds, packed = _check(entries, in_haste and not fields)
     sent = entries = _unshared(entries)
     key = NO_KEY
     if fields:
         if len(sent) + events * len(msgpack.packb(fields)) > max_size:
             raise LimitError(f"with the listener's fields, a message passes the limit of {max_size} bytes")
         entries = _joined(_with_fields(sent, fields), sent, spool_directory)
-    body = compress(entries)
+    body = (packed if 0 < len(packed) < len(entries) else entries) if in_haste else compress(entries)
     summed = checksum(body)
     if message.chunk:  # Of what was sent: a resend may come from another address.
         key = resend_key(message.tag, message.chunk, summed if body is sent else checksum(sent), len(sent))
@@ -103,10 +103,10 @@ def _joined(pieces: Iterable[Buffer], source: Buffer, spool_directory: Path) -> 
         spool.close()
 
 
-def _check(entries: Buffer) -> tuple[int, bool]:
+def _check(entries: Buffer, packs: bool) -> tuple[int, bool, Buffer]:
     """As `protocol.entries.check`, but a spooled message is never all in memory."""
     if len(entries) <= LARGEST_IN_MEMORY:
-        return codec.check(entries)
+        return codec.check_and_pack(entries, packs)
     view, position, events, whole_seconds = memoryview(entries), 0, 0, True
     while position < len(view):
         try:
@@ -117,4 +117,4 @@ def _check(entries: Buffer) -> tuple[int, bool]:
         count, whole = codec.check(view[position:end])
         position, events, whole_seconds = end, events + count, whole_seconds and whole
         evict(view)
-    return events, whole_seconds
+    return events, whole_seconds, b""

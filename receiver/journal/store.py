@@ -9,19 +9,21 @@ from contextlib import suppress
 from pathlib import Path
 
 from forwarder import faults
-from forwarder.durable import make_directories, sync_data, sync_directory, write_at
+from forwarder.durable import make_directories, sync_data, sync_directory
 from forwarder.errors import describe
+from forwarder.kernel import write_at
 from forwarder.log import log
+from protocol.native import Buffer
 from receiver.config import JournalOptions
 from receiver.journal.frames import NO_KEY, OPEN_HEADER, VERSION, Draft, Frame, Header, sealed_header
 from receiver.journal.index import Index, is_needed
 from receiver.journal.resends import ResendWindow
 from receiver.journal.segments import UNKNOWN_END, OwnedSegments, Segment
 from receiver.journal.tail import Tail
-from receiver.spool import has_room, in_steps
+from receiver.spool import STEP_SIZE, has_room, in_steps
 
 _LARGEST_SEGMENT = 64 << 20
-_JOINED_WRITE = 64 << 10
+_WORTH_SKIPPING_CACHE = 100 << 10
 _SMALL_SEGMENT = 1 << 20
 """A compacted file takes in the next one's frames up to this size."""
 _COMPACTION_DELAY_SECONDS = 5
@@ -57,7 +59,7 @@ class Journal(OwnedSegments):
             self._unsealed = self._recover(self._segments[-1])
         # The clock keeps identities apart even if a file's tail is lost, or data_dir is put back from a copy.
         self.end = max(floor, time.time_ns(), *(segment.end for segment in self._segments[-1:]))
-        self._tail = Tail(self.end)
+        self.tail = Tail(self.end)
 
     @property
     def size(self) -> int:
@@ -72,22 +74,21 @@ class Journal(OwnedSegments):
         return self.size >= self.max_size / 2
 
     def frames(self, route: int, start: int, end: int = UNKNOWN_END) -> Iterator[Frame]:
-        with self.changed:
-            newest = self._tail.since(start)
-        if newest is None:
+        if (newest := self.tail.since(start)) is None:
             return super().frames(route, start, end)
         return (frame for frame in newest if frame.position < end and route in frame.label.routes)
 
     def append(self, drafts: Sequence[Draft]) -> None:
         """Write and sync all of them or, with an OSError, none."""
         self.seal()
-        self._leave_room(sum(len(draft.body) for draft in drafts))
+        self._leave_room(size := sum(len(draft.body) for draft in drafts))
         path = self.directory / f"{self.end:020}.journal"
         segment = self._unsealed or Segment(path, self.end, self.end, 0, Header(VERSION), Index())
         if self._file is None:
             self._file = os.open(segment.path, os.O_WRONLY | os.O_CREAT, 0o666)
+        skips_cache = size > _WORTH_SKIPPING_CACHE and not self.tail.is_overrun  # Or it is read back soon.
         try:
-            frames = list(_write_frames(self._file, segment, _numbered(drafts, self.end)))
+            frames = list(_write_frames(self._file, segment, _numbered(drafts, self.end), skips_cache))
             sync_data(self._file)
             if not segment.size:
                 sync_directory(self.directory)
@@ -104,7 +105,7 @@ class Journal(OwnedSegments):
                 self._unsealed = segment
             for frame in frames:
                 index.add(frame)
-            self._tail.extend(frames)
+            self.tail.extend(frames)
             size = frames[-1].offset + frames[-1].length
             self._files_size += size - segment.size
             segment.size = size
@@ -189,7 +190,7 @@ class Journal(OwnedSegments):
                 for frame in _write_frames(file.fileno(), compacted, frames):
                     index.add(frame)
                 compacted.size = os.fstat(file.fileno()).st_size
-                write_at(file.fileno(), sealed_header(compacted.size, compacted.end), 0)
+                write_at(file.fileno(), [sealed_header(compacted.size, compacted.end)], 0, False)
                 os.fsync(file.fileno())
             faults.point("journal.compacted")
             self._replace(group, (draft, compacted))
@@ -246,22 +247,22 @@ def _numbered(drafts: Sequence[Draft], position: int) -> Iterator[tuple[int, Dra
         position += draft.events or 1
 
 
-def _write_frames(file: int, segment: Segment, drafts: Iterable[tuple[int, Draft]]) -> Iterator[Frame]:
+def _write_frames(
+    file: int, segment: Segment, drafts: Iterable[tuple[int, Draft]], skips_cache: bool = False
+) -> Iterator[Frame]:
     """Takes drafts with their positions. All is written once the last frame has been taken."""
-    offset = segment.size
-    joined = bytearray() if offset else bytearray(OPEN_HEADER)
+    written = segment.size
+    parts: list[Buffer] = [] if written else [OPEN_HEADER]
+    offset = written or len(OPEN_HEADER)
     for position, draft in drafts:
-        start, body = offset + len(joined), draft.body
-        head, size = draft.head(segment.base + start, position), len(body)
-        yield draft.placed(position, start, len(head) + size)
-        joined += head
-        if size < _JOINED_WRITE:
-            joined += body
-            if len(joined) < 16 * _JOINED_WRITE:
-                continue
-        offset = write_at(file, joined, offset)
-        joined = bytearray()
-        if size >= _JOINED_WRITE:
-            for step in in_steps(body):
-                offset = write_at(file, step, offset)
-    write_at(file, joined, offset)
+        head = draft.head(segment.base + offset, position)
+        yield draft.placed(position, offset, len(head) + len(draft.body))
+        parts.append(head)
+        offset += len(head)
+        for step in in_steps(draft.body) if len(draft.body) > STEP_SIZE else (draft.body,):
+            parts.append(step)
+            offset += len(step)
+            if offset - written >= STEP_SIZE:
+                write_at(file, parts, written, skips_cache)
+                parts, written = [], offset
+    write_at(file, parts, written, skips_cache)

@@ -186,6 +186,7 @@ class JournalWriter:
                 while group:
                     self._draft_all(group.popleft())
                 self._flush()
+                self._journal.tail.await_room()
         finally:
             with self._lock:
                 self._ended = True
@@ -227,13 +228,12 @@ class JournalWriter:
                         prepared, size = [], 0
                     with self._lock:
                         self._taken.wait_for(lambda: self._queued_size < _GROUP_SIZE or self._ended)
+                in_haste = self._allowance.is_spent()
                 ready = prepare(
-                    message,
-                    self._max_message_size,
-                    self._spool_directory,
-                    submission.fields,
-                    self._allowance.compress,
+                    message, self._max_message_size, self._spool_directory, submission.fields, in_haste
                 )
+                if not in_haste:
+                    self._allowance.spend(len(ready.body))
                 prepared.append(ready)
                 size += len(ready.entries) + _MESSAGE_OVERHEAD
         except ProtocolError as error:
@@ -303,7 +303,8 @@ class JournalWriter:
             began = time.monotonic()
             self._insist(partial(self._journal.append, drafts))
             self._allowance.written(self._draft_size, time.monotonic() - began)
-            self._allowance.has_backlog = self._journal.size > _BACKLOG_SEGMENTS * self._journal.segment_size
+            is_large = self._journal.size > _BACKLOG_SEGMENTS * self._journal.segment_size
+            self._allowance.has_backlog = is_large or self._journal.tail.is_overrun
             faults.point("journal.synced")
             self.counts.syncs += 1
             for draft in drafts:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 import sys
 from array import array
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from bench.fuzz import fields as fields_target
 from bench.fuzz import kernel as kernel_target
 from bench.fuzz.kernel import kernel
 from forwarder.kernel.codes import Cell
+from protocol.entries import check_and_pack
 from tests.kernel import twin
 from tests.protocol.generators import Generator
 from tests.support.wire import column, packed, slots
@@ -269,6 +271,21 @@ def test_offsets_that_do_not_fit_are_refused(offsets):
 def test_arguments_of_the_wrong_type_are_refused(arguments):
     with pytest.raises(TypeError):
         kernel.pack(*arguments)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_repeated_metadata_makes_a_block_that_the_lz4_library_reads(seed):
+    """The sizes are around those at which the format writes a length differently, or cannot reach back."""
+    chance = random.Random(seed)
+    sizes = [*range(40), *range(250, 280), *range(505, 535)]
+    pods = [{"name": "p" * chance.choice(sizes)} for _ in range(3)] + [[1] * 40]
+    entries = b""
+    for _ in range(60):
+        text = "t" * (chance.choice(sizes) if chance.random() < 0.9 else chance.randrange(65000, 65600))
+        pairs = [("log", text), ("pod", pods[0]), ("more", chance.choice(pods))]
+        entries += packed([1, dict(pairs[:: chance.choice([1, 1, 1, -1])])]) * chance.randrange(1, 3)
+        assert kernel.check(entries)[1]
+    assert check_and_pack(entries, True)[2]
 
 
 def test_a_failed_call_lets_go_of_its_buffers():

@@ -1,6 +1,7 @@
 """What the daemon does only for speed must change nothing that it delivers."""
 
 import random
+import threading
 
 import pytest
 
@@ -9,6 +10,7 @@ from protocol.native import kernel
 from receiver.delivery import feed, router
 from receiver.journal import allowance, tail
 from receiver.journal.allowance import Allowance
+from receiver.journal.frames import NO_KEY, Draft, Label
 from receiver.journal.preparing import prepare
 from receiver.journal.segments import Segments
 from receiver.spool import Spool
@@ -59,12 +61,51 @@ def test_messages_that_were_stored_uncompressed_are_read_after_a_restart(site, m
     assert site.records() == [{"n": n, "text": TEXT} for n in (1, 2)]
 
 
+def test_in_haste_repeated_metadata_is_stored_once_and_a_resend_is_still_known(site, monkeypatch):
+    monkeypatch.setattr(allowance, "_MOST_SAVED", 0)
+    entries = numbered(range(50), pod={"name": TEXT})
+    site.configure(down()).start().send("a", entries, "id")
+    site.stop()
+    assert site.segments()[0].read_bytes().count(TEXT[:-5].encode()) == 1
+    monkeypatch.setattr(allowance, "_MOST_SAVED", 1e6)
+    site.start().send("a", entries, "id")
+    (site.path / "down").unlink()
+    until(lambda: len(site.numbers()) >= 50)
+    site.stop()
+    assert site.records() == [{"n": n, "pod": {"name": TEXT}} for n in range(50)]
+
+
+def frames_for(routes, positions, size=10):
+    draft = Draft(Label("t", routes).encode(), b"", 0, size, 1, 0, NO_KEY)
+    return [draft.placed(position, 0, 0) for position in positions]
+
+
+def test_frames_leave_memory_once_all_their_routes_have_taken_them():
+    newest = tail.Tail(0)
+    newest.extend(frames_for((1, 2), range(4)))
+    newest.passed(1, 3)
+    assert len(newest.since(0)) == 4
+    newest.passed(2, 2)
+    assert newest.since(1) is None and [frame.position for frame in newest.since(2)] == [2, 3]
+
+
+def test_a_slow_route_holds_up_the_intake_once_until_it_has_caught_up(monkeypatch):
+    newest, waits = tail.Tail(0), []
+    monkeypatch.setattr(threading.Condition, "wait_for", lambda _, is_met, seconds: waits.append(seconds))
+    for position in range(40):
+        newest.extend(frames_for((1,), [position], 1 << 20))
+        newest.await_room()
+    assert len(waits) == 1 and newest.is_overrun and newest.since(20) is None
+    newest.passed(1, 40)
+    assert not newest.is_overrun
+
+
 def test_what_stays_in_memory_keeps_no_file_and_no_larger_buffer(tmp_path):
     entries = numbered([1], text=TEXT)
     (spool := Spool(tmp_path)).write(entries)
     ((_, gathered),) = kernel.gather(b"\x93\xa1t" + entries[1:] + bytes(200_000), 0, 10**6)[1]
     for view in (spool.finish(), gathered, memoryview(entries * 3)[: len(entries)]):
-        kept = prepare(Message("t", view), 10**6, tmp_path, compress=lambda same: same)
+        kept = prepare(Message("t", view), 10**6, tmp_path, in_haste=True)
         assert type(kept.entries) is type(kept.body) is bytes and kept.entries == entries
 
 
@@ -72,20 +113,21 @@ def share_compressed(monkeypatch, gap, disk_rate, has_backlog=False):
     """Of messages of 1 MB that shrink to a quarter, each `gap` seconds after the one before was synced."""
     now = 0.0
     monkeypatch.setattr(allowance.time, "monotonic", lambda: now)
-    monkeypatch.setattr(allowance, "compress", lambda entries: entries[: len(entries) // 4])
-    budget, message, sizes = Allowance(), memoryview(bytes(10**6)), []
+    budget, sizes = Allowance(), []
     budget.has_backlog = has_backlog
     for _ in range(1000):
         now += gap
-        sizes.append(size := len(budget.compress(message)))
+        sizes.append(size := 10**6 if budget.is_spent() else 250_000)
+        budget.spend(size % 10**6)
         now += size / disk_rate
         budget.written(size, size / disk_rate)
     monkeypatch.undo()
-    return sum(size < len(message) for size in sizes) / len(sizes)
+    return sum(size < 10**6 for size in sizes) / len(sizes)
 
 
 def test_only_a_flood_onto_a_quick_disk_goes_uncompressed(monkeypatch):
     assert share_compressed(monkeypatch, gap=0.002, disk_rate=2e9) < 0.1
-    assert share_compressed(monkeypatch, gap=0.06, disk_rate=2e9) == 1
-    assert share_compressed(monkeypatch, gap=0.002, disk_rate=80e6) == 1
+    assert share_compressed(monkeypatch, gap=0.3, disk_rate=2e9) == 1
+    assert share_compressed(monkeypatch, gap=0.002, disk_rate=80e6) > 0.6
+    assert share_compressed(monkeypatch, gap=0.002, disk_rate=30e6) == 1
     assert share_compressed(monkeypatch, gap=0.002, disk_rate=2e9, has_backlog=True) == 1

@@ -1,6 +1,7 @@
 """The `file` output. Files are staged in a dot-folder beside their target, synced and renamed."""
 
 import fcntl
+import io
 import os
 import shutil
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -22,6 +23,7 @@ from forwarder.connectors.file.names import (
     NameOptions,
     first_free,
 )
+from forwarder.connectors.file.uncached import UncachedFile
 from forwarder.connectors.file.writer import FileWriter
 from forwarder.contract import Json, Output, Task, Tie, Transaction, Writer
 from forwarder.durable import make_directories, sync_directory
@@ -34,7 +36,6 @@ _COMMITTING = ".committing"
 """Once this marker exists, a staged file that is gone has been renamed, not lost."""
 _MOST_OPEN_FILES = 64
 _FOLDER_TRIES = 3
-_WRITE_BACK_STEP = 1 << 20
 
 
 class FileOutputOptions(NameOptions, FileFormatOptions):
@@ -126,7 +127,7 @@ class FileOutput(Output):
         def start(prefix: str, number: int) -> _StagedFile:
             target = names.appended_name(prefix) if appends else names.name(txn, prefix, task.index, number)
             path = stage / f".{task.index}.{task.attempt}.{number}"
-            return _StagedFile(path, prefix, target, appends, self._staged_format, txn.schema)
+            return _StagedFile(path, prefix, target, appends, self._staged_format, txn)
 
         return _DiskWriter(names, txn, task, start, stage)
 
@@ -253,27 +254,19 @@ def _link(file: _File, target: Path) -> None:
 
 class _StagedFile:
     def __init__(
-        self, path: Path, prefix: str, target: str, is_appended: bool, format: FileFormat, schema: pa.Schema
+        self, path: Path, prefix: str, target: str, is_appended: bool, format: FileFormat, txn: Transaction
     ) -> None:
         self.path = path
         self._prefix = prefix
         self._target = target
         self._is_appended = is_appended
-        self.file = path.open("wb")
-        self._writer = format.open(self.file, schema)
-        self._written_back = 0
+        # Events are filtered in other threads meanwhile. A job's task has to do that itself.
+        self._uncached = UncachedFile(path, may_wait=txn.of_events)
+        self.file = io.BufferedWriter(self._uncached)
+        self._writer = format.open(self.file, txn.schema)
 
     def write(self, page: Page) -> None:
         self._writer.write(page)
-        # Start the disk early, so that the sync at the end has little left to wait for.
-        if self.file.tell() - self._written_back >= _WRITE_BACK_STEP:
-            self._write_back()
-
-    def _write_back(self) -> None:
-        """What has reached the disk also leaves the cache, whose pages then serve the next rows."""
-        if hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(self.file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        self._written_back = self.file.tell()
 
     def finish(self) -> list[str | int]:
         with self.file:
@@ -281,9 +274,7 @@ class _StagedFile:
             if self._is_appended:
                 self.file.write(appending.trailer(Path(self._target)))
             self.file.flush()
-            os.fsync(self.file.fileno())
-            if self._written_back:
-                self._write_back()
+            self._uncached.sync()
             target = os.path.relpath(self._target, self.path.parents[1])
             return [self.path.name, target, self.file.tell(), self._prefix]
 

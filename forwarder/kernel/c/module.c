@@ -15,7 +15,8 @@
     X(join_lines, 9)                                                             /* joining.c */             \
     X(from_json, 1)                                                              /* parsing.c */             \
     X(from_csv, 7)                                                               /* csv_reading.c */         \
-    X(to_csv, 5)                                                                 /* csv_writing.c */
+    X(to_csv, 5)                                                                 /* csv_writing.c */         \
+    X(write_at, 4)                                                               /* writing.c */
 // clang-format on
 
 MODULE("forwarder.kernel", _loops)

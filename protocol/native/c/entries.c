@@ -1,4 +1,5 @@
 /* Finding events in entries. */
+#include "repeats.h"
 #include "stream.h"
 
 /* What stands in for an entry's nanoseconds when it has none. */
@@ -46,21 +47,27 @@ INLINE int64_t read_time(Bytes raw) {
 }
 
 /* As `try_skip` of one entry, but it compares a record's maps with those of the entry before. */
-INLINE bool skip_entry(Bytes *rest, Bytes *earlier, size_t *containers) {
+INLINE bool skip_entry(Bytes *rest, Bytes *earlier, size_t *containers, Repeats *repeats) {
     Value record;
     if (*rest->start != 0x92) return try_skip(rest, 1, containers);
     rest->start++, *containers += 2;
     if (!try_skip(rest, 1, containers) || !try_read(rest, &record)) return false;
-    for (uint64_t left = record.head.children; left; left--)
-        if (!skip_short(rest) && !try_skip_repeated(rest, &earlier[left / 2 % REMEMBERED], containers))
-            return false;
+    for (uint64_t left = record.head.children; left; left--) {
+        if (skip_short(rest)) continue;
+        Bytes *previous = &earlier[left / 2 % REMEMBERED];
+        const uint8_t *before = previous->start;
+        size_t walked = *containers;
+        if (!try_skip_repeated(rest, previous, containers)) return false;
+        if (repeats && previous->start != before && *containers == walked)
+            write_repeat(repeats, *previous, before);
+    }
     return true;
 }
 
-INLINE Entry read_entry(Bytes *rest, Bytes *earlier) {
+INLINE Entry read_entry(Bytes *rest, Bytes *earlier, Repeats *repeats) {
     Bytes entry = *rest;
     size_t containers = 0;
-    if (!skip_entry(rest, earlier, &containers)) fail_to_read(*rest);
+    if (!skip_entry(rest, earlier, &containers, repeats)) fail_to_read(*rest);
     entry.end = rest->start;
     if (is_too_deep(entry, containers)) FAIL_TOO_DEEP(MAX_DEPTH);
     Head head = read_value(&entry).head;
@@ -72,16 +79,18 @@ INLINE Entry read_entry(Bytes *rest, Bytes *earlier) {
 
 PyObject *kernel_check(Call *call) {
     Bytes rest = bytes_argument(call), earlier[REMEMBERED] = {0};
+    bool packs = integer_argument(call), whole_seconds = true;
+    Repeats repeats = {new_output(call, 0), rest};
     Py_ssize_t count = 0;
-    bool whole_seconds = true;
     release_gil(call, size_of(rest));
     while (rest.start < rest.end) {
-        int64_t time = read_entry(&rest, earlier).time;
+        int64_t time = read_entry(&rest, earlier, packs ? &repeats : NULL).time;
         count += time != TIME_MARKER;
         if (whole_seconds && time > 0 && time % SECOND) whole_seconds = false;
     }
+    end_repeats(&repeats);
     hold_gil(call);
-    return Py_BuildValue("nN", count, PyBool_FromLong(whole_seconds));
+    return Py_BuildValue("nNN", count, PyBool_FromLong(whole_seconds), give(call, repeats.block));
 }
 
 typedef long long BadEntry[4];
@@ -133,7 +142,7 @@ PyObject *kernel_split(Call *call) {
         while (position >= chunk_end) chunk_end += (int64_t)size_of((++chunk)->entries);
         Bytes rest = {chunk->entries.end - (chunk_end - position), chunk->entries.end};
         if (rest.start == chunk->entries.start) index = chunk->index;
-        Entry entry = read_entry(&rest, earlier);
+        Entry entry = read_entry(&rest, earlier, NULL);
         int64_t start = position;
         position = chunk_end - (int64_t)size_of(rest);
         if (entry.time == TIME_MARKER) continue;

@@ -2,6 +2,6 @@
 
 #define FUNCTIONS(X)                                                                                         \
     X(scan, 3)                                                                                               \
-    X(children, 1) X(scan_json, 4) X(gather, 3) X(usual_chunk, 3) X(check, 1) X(split, 5) X(from_json, 1)
+    X(children, 1) X(scan_json, 4) X(gather, 3) X(usual_chunk, 3) X(check, 2) X(split, 5) X(from_json, 1)
 
 MODULE("protocol.native", kernel)

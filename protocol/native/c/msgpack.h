@@ -115,17 +115,19 @@ INLINE bool try_skip(Bytes *rest, uint64_t count, size_t *containers) {
 #define REMEMBERED 4 /* of a record's maps and arrays */
 
 /* Passes over one value. Neighbouring records mostly repeat their metadata, and comparing it with the
- * `previous` is quicker than walking it. */
+ * `previous` is quicker than walking it. A repeat adds nothing to `containers`. */
 INLINE bool try_skip_repeated(Bytes *rest, Bytes *previous, size_t *containers) {
     Bytes whole = *rest;
     Value value;
     if (!try_read(rest, &value)) return false;
     if (!is_container(value.head)) return true;
     size_t size = size_of(*previous);
-    if (size && size <= size_of(whole) && !memcmp(whole.start, previous->start, size))
-        return rest->start = whole.start + size, true;
-    ++*containers;
-    if (!try_skip(rest, value.head.children, containers)) return false;
+    if (size && size <= size_of(whole) && !memcmp(whole.start, previous->start, size)) {
+        rest->start = whole.start + size;
+    } else {
+        ++*containers;
+        if (!try_skip(rest, value.head.children, containers)) return false;
+    }
     return *previous = (Bytes){whole.start, rest->start}, true;
 }
 

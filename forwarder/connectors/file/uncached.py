@@ -1,0 +1,54 @@
+"""Writing a new file without filling the page cache with it."""
+
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+from forwarder import kernel
+
+_WORTH_WAITING_FOR = 512 << 10
+_WRITE_BACK_STEP = 1 << 20
+
+
+class UncachedFile(io.RawIOBase):
+    """With `may_wait`, large writes go straight to the disk. The others leave the cache soon."""
+
+    def __init__(self, path: Path, may_wait: bool) -> None:
+        self._file = path.open("wb", buffering=0)
+        self._may_wait = may_wait
+        self._size = self._cached = 0
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def tell(self) -> int:
+        return self._size
+
+    def write(self, data: Any) -> int:
+        size = memoryview(data).nbytes
+        waits = self._may_wait and size >= _WORTH_WAITING_FOR
+        if not kernel.write_at(self.fileno(), [data], self._size, waits):
+            self._cached += size
+        self._size += size
+        if self._cached >= _WRITE_BACK_STEP:
+            self._write_back()
+        return size
+
+    def sync(self) -> None:
+        os.fsync(self.fileno())
+        if self._size >= _WRITE_BACK_STEP:
+            self._write_back()
+
+    def close(self) -> None:
+        super().close()
+        self._file.close()
+
+    def _write_back(self) -> None:
+        """It starts the disk early, and drops what has reached it, whose pages then serve the next rows."""
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        self._cached = 0
