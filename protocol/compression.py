@@ -15,8 +15,15 @@ else:
 
 Compression: TypeAlias = Literal["gzip", "zstd"]
 
+_MAGIC: dict[bytes, Compression] = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _PIECE_SIZE = 1 << 20
 _GZIP_FORMAT = 16 + zlib.MAX_WBITS
+
+
+def compression_of(body: Buffer) -> Compression | None:
+    """By its first bytes. Neither an entry nor an LZ4 block starts like these."""
+    first = bytes(body[:4])
+    return _MAGIC.get(first) or _MAGIC.get(first[:3])
 
 
 def compress(body: Buffer, compression: Compression) -> bytes:

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 import msgpack
 
-from protocol.compression import Compression, compress, decompress
+from protocol.compression import Compression, compress, compression_of, decompress
 from protocol.errors import LimitError, refusal
 from protocol.native import Buffer, kernel
 from protocol.native.codes import MAX_TAG_SIZE
@@ -24,7 +24,6 @@ MAX_OPTION_CONTAINERS = 1 << 18
 
 _SIGNALS: tuple[Signal, ...] = ("logs", "metrics", "traces")
 _TEXT = (Type.STR, Type.BIN)
-_MAGIC: dict[bytes, Compression] = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _PACKED_OPTIONS = {"chunk", "compressed", "fluent_signal", "fanout"}
 
 
@@ -121,9 +120,9 @@ def _decode(frame: memoryview) -> Message | None:
         entry = b"".join([b"\x92", frame[head:end], items[0]])
         return Message(tag, memoryview(entry), None, chunk, signal, options)
     entries, compression = frame[start:end], None
-    if kind in _TEXT:  # As in Fluent Bit, the bytes overrule the option. No entry starts like these.
-        compression, first = _compression(options.get("compressed")), bytes(entries[:4])
-        compression = _MAGIC.get(first) or _MAGIC.get(first[:3]) or compression
+    if kind in _TEXT:  # As in Fluent Bit, the bytes overrule the option.
+        named = _compression(options.get("compressed"))
+        compression = compression_of(entries) or named
     return Message(tag, entries, compression, chunk, signal, options)
 
 

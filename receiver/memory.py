@@ -6,6 +6,8 @@ import os
 import threading
 import time
 
+from protocol.native import kernel
+
 _M_ARENA_MAX = -8
 _TRIM_SECONDS = 5
 
@@ -22,11 +24,13 @@ def keep_level() -> None:
     # Start-up collects rarely. Left so, what connections and reloads discard would pile up for an hour.
     gc.freeze()
     gc.set_threshold(700, 10, 10)
-    if hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
-        threading.Thread(target=_trim, args=[libc], name="trim", daemon=True).start()
+    threading.Thread(target=_trim, name="trim", daemon=True).start()
 
 
-def _trim(libc: ctypes.CDLL) -> None:
+def _trim() -> None:
+    libc = ctypes.CDLL(None)
     while True:
         time.sleep(_TRIM_SECONDS)
-        libc.malloc_trim(0)
+        kernel.trim()
+        if hasattr(libc, "malloc_trim"):
+            libc.malloc_trim(0)

@@ -54,3 +54,6 @@ def split(
 
 def from_json(text: Buffer, /) -> Buffer:
     """Duplicate keys and invalid UTF-8 are kept. A number that msgpack cannot hold becomes its text."""
+
+def trim() -> None:
+    """Give back the large blocks that both kernels keep for their next outputs."""

@@ -8,9 +8,9 @@ are still needed can be copied to a smaller file. Version 2 is:
     frame   mark (4)  head checksum (8)  body checksum (8)  body size (4)  count (4)  arrival (8)
             resend key (16)  label size (4)  position (8)  entries size (4)  label  body
 
-The body is the entries, as an LZ4 block if it is smaller than they are. The head's checksum is seeded with
-the number in the file's name plus the frame's offset. So a reader can search for the next frame after damage,
-and never takes a copy of a frame inside a record for one.
+The body is the entries. If it is smaller than they are, it is an LZ4 block, or gzip or zstd as it was sent.
+The head's checksum is seeded with the number in the file's name plus the frame's offset. So a reader can
+search for the next frame after damage, and never takes a copy of a frame inside a record for one.
 
 Version 1 has only magic and version in its header. Its frames have another mark, lack the last two fields
 and are never compressed; their position is that seed.
@@ -28,6 +28,7 @@ import pyarrow as pa
 import xxhash
 
 from forwarder.errors import ForwarderError
+from protocol import compression
 from protocol.native import Buffer
 from receiver.spool import LARGEST_IN_MEMORY, STEP_SIZE, evict, in_steps
 
@@ -156,7 +157,12 @@ def compress(entries: Buffer) -> Buffer:
 
 
 def decompress(body: Buffer, size: int) -> Buffer:
-    return body if len(body) == size else _LZ4.decompress(body, size, asbytes=True)
+    if len(body) == size:
+        return body
+    if kind := compression.compression_of(body):
+        return b"".join(compression.decompress(body, kind, size))
+    entries: bytes = _LZ4.decompress(body, size, asbytes=True)
+    return entries
 
 
 def checksum(data: Buffer) -> int:

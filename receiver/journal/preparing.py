@@ -14,6 +14,7 @@ from forwarder.kernel.buffers import column_of
 from forwarder.pages import RECORD
 from forwarder.records import trees
 from protocol import entries as codec
+from protocol.compression import compression_of
 from protocol.errors import LimitError
 from protocol.messages import Message
 from protocol.native import Buffer, kernel
@@ -54,18 +55,30 @@ def prepare(
         entries = _joined(message.pieces(max_size), message.entries, spool_directory)
     if message.signal != "logs":  # kept whole, as one entry that is no event
         entries, fields = bin_head(len(entries)) + entries, None
-    events, whole_seconds, packed = _check(entries, in_haste and not fields)
+    stays = not fields and _is_well_compressed(message, len(entries))
+    events, whole_seconds, packed = _check(entries, in_haste and not (fields or stays))
     sent = entries = _unshared(entries)
     key = NO_KEY
     if fields:
         if len(sent) + events * len(msgpack.packb(fields)) > max_size:
             raise LimitError(f"with the listener's fields, a message passes the limit of {max_size} bytes")
         entries = _joined(_with_fields(sent, fields), sent, spool_directory)
-    body = (packed if 0 < len(packed) < len(entries) else entries) if in_haste else compress(entries)
+    if stays:
+        body: Buffer = message.entries
+    elif in_haste:
+        body = packed if 0 < len(packed) < len(entries) else entries
+    else:
+        body = compress(entries)
     summed = checksum(body)
     if message.chunk:  # Of what was sent: a resend may come from another address.
         key = resend_key(message.tag, message.chunk, summed if body is sent else checksum(sent), len(sent))
     return Prepared(message, entries, body, summed, events, key, whole_seconds, sent)
+
+
+def _is_well_compressed(message: Message, size: int) -> bool:
+    """Fluentd may make a gzip member of each event, which saves less than LZ4 does."""
+    is_readable = message.signal == "logs" and message.compression and compression_of(message.entries)
+    return bool(is_readable) and 3 * len(message.entries) <= size <= LARGEST_IN_MEMORY
 
 
 def _unshared(entries: Buffer) -> Buffer:

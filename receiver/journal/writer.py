@@ -232,7 +232,7 @@ class JournalWriter:
                 ready = prepare(
                     message, self._max_message_size, self._spool_directory, submission.fields, in_haste
                 )
-                if not in_haste:
+                if not in_haste and ready.body is not message.entries:
                     self._allowance.spend(len(ready.body))
                 prepared.append(ready)
                 size += len(ready.entries) + _MESSAGE_OVERHEAD

@@ -3,8 +3,10 @@
 import random
 import threading
 
+import psutil
 import pytest
 
+from protocol.compression import compress
 from protocol.messages import Message
 from protocol.native import kernel
 from receiver.delivery import feed, router
@@ -73,6 +75,32 @@ def test_in_haste_repeated_metadata_is_stored_once_and_a_resend_is_still_known(s
     until(lambda: len(site.numbers()) >= 50)
     site.stop()
     assert site.records() == [{"n": n, "pod": {"name": TEXT}} for n in range(50)]
+
+
+@pytest.mark.parametrize("kind", ["gzip", "zstd"])
+def test_a_chunk_that_came_compressed_is_stored_as_it_came(site, kind):
+    body = compress(numbered([1, 2], text=TEXT), kind) + compress(numbered([3], text=TEXT), kind)
+    loose = compress(numbered([4], text=noise(3000)), kind)
+    with site.configure(down()).start().connect() as client:
+        assert client.acked("a", body, compressed=kind) and client.acked("a", loose, compressed=kind)
+    site.stop()
+    assert body in site.segments()[0].read_bytes() and loose not in site.segments()[0].read_bytes()
+    (site.path / "down").unlink()
+    site.start().await_records(4)
+    site.stop()
+    assert site.records()[:3] == [{"n": n, "text": TEXT} for n in (1, 2, 3)]
+    assert site.numbers() == [1, 2, 3, 4]
+
+
+def test_the_kernels_spare_memory_is_given_back():
+    def resident():
+        return psutil.Process().memory_info().rss
+
+    entries = numbered([1], text="x" * (12 << 20))
+    kernel.split([(entries, b"t", 0, 0)], 0, 0, 1, len(entries))
+    before = resident()
+    kernel.trim()
+    assert resident() < before - (10 << 20)
 
 
 def frames_for(routes, positions, size=10):

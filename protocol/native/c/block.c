@@ -69,6 +69,15 @@ void release_block(Output block) {
     while (count--) munmap(unwanted[count].start, capacity(unwanted[count]));
 }
 
+void release_spares(void) {
+    if (atomic_flag_test_and_set(&spares->in_use)) return;
+    while (spares->count) {
+        Output spare = take_spare(spares->count - 1);
+        munmap(spare.start, capacity(spare));
+    }
+    atomic_flag_clear(&spares->in_use);
+}
+
 bool enlarge_block(Output *output, size_t size) {
     size_t used = written(output);
     Output block = size < MAPPED_SIZE ? (Output){realloc(output->start, size)} : large_block(size);

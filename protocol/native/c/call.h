@@ -43,6 +43,7 @@ bool prepare_blocks(PyObject *module);
 PyObject *view_of_block(Output *output); /* takes its memory */
 bool enlarge_block(Output *output, size_t size);
 void release_block(Output block);
+void release_spares(void);
 
 PyObject *invoke(Function *function, Py_ssize_t arity, PyObject *const *arguments, Py_ssize_t count);
 
