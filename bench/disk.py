@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bench.harness import Sample
 from bench.load import Block
+from forwarder.kernel import write_at
 from receiver.journal.frames import compress
 
 _OUTPUT_STEP = 8 << 20
@@ -44,7 +45,8 @@ def _write_both(folder: Path, journal: Groups, output: Groups, rows: int) -> Sam
 
 def _write(path: Path, groups: Groups) -> None:
     with path.open("wb") as file:
+        offset = 0
         for group in groups:
-            file.writelines(group)
-            file.flush()
+            write_at(file.fileno(), group, offset, True)
+            offset += sum(map(len, group))
             os.fdatasync(file.fileno())

@@ -16,6 +16,7 @@ typedef struct Node {
     size_t count;
     Names names;
     Bytes skipped[REMEMBERED];
+    Shape shape;
     /* The state of the walk. A node is never entered from within itself. */
     uint64_t found_in; /* the last visit of a map that had this key */
     Bytes last;
@@ -72,13 +73,13 @@ INLINE void pass_over(Bytes *rest, Bytes *previous) {
 
 /* The hottest loop: passes over up to `count` pairs of a short key with none of the `marks` and a plain
  * value. Returns how many it passed. */
-INLINE uint64_t pass_unnamed(Bytes *rest, uint64_t count, uint64_t marks) {
+INLINE uint64_t pass_unnamed(Bytes *rest, uint64_t count, uint64_t marks, Shape *shape) {
     const uint8_t *at = rest->start, *end = rest->end;
     uint64_t passed = 0;
     for (; passed < count && at < end; passed++) {
-        size_t size = *at - 0xa0u;
-        if (size >= 32 || size + 2 >= (size_t)(end - at)) break;
-        Bytes value = {at + 1 + size, end};
+        size_t size = short_key_size(shape, count - passed, *at);
+        if (!size || size + 1 >= (size_t)(end - at)) break;
+        Bytes value = {at + size, end};
         if (marks & mark_of((Bytes){at + 1, value.start})) break;
         if (!skip_short(&value)) {
             if (*value.start != 0xd9 || value.start[1] + 2u > size_of(value)) break;
@@ -125,7 +126,7 @@ static void read_members(Reading *reading, Node *node, Bytes *rest) {
     Head head = read_value(rest).head;
     uint64_t visit = ++reading->visits;
     uint64_t pairs = head.type == MAP ? head.children / 2 : 0, marks = marks_of(node);
-    for (uint64_t i = 0; (i += pass_unnamed(rest, pairs - i, marks)) < pairs; i++) {
+    for (uint64_t i = 0; (i += pass_unnamed(rest, pairs - i, marks, &node->shape)) < pairs; i++) {
         Node *child = find_key(&node->names, read_key(rest));
         if (!child) {
             pass_over(rest, &node->skipped[i % REMEMBERED]);
@@ -252,7 +253,7 @@ static size_t collect_merged(Node *node, Bytes map) {
 static void find_matches(Node *node, Bytes rest, uint64_t pairs, uint64_t visit, bool merges) {
     node->matches->cursor = node->matches->start;
     uint64_t marks = marks_of(node) | (merges ? node->merged_names.marks : 0);
-    for (uint64_t i = 0; (i += pass_unnamed(&rest, pairs - i, marks)) < pairs; i++) {
+    for (uint64_t i = 0; (i += pass_unnamed(&rest, pairs - i, marks, &node->shape)) < pairs; i++) {
         Pair pair = read_key(&rest);
         pass_over(&rest, &node->skipped[i % REMEMBERED]);
         pair.value.end = rest.start;

@@ -46,15 +46,25 @@ INLINE int64_t read_time(Bytes raw) {
     return value.head.type == NIL ? TIME_NONE : TIME_BAD;
 }
 
+/* What the entry before had. */
+typedef struct {
+    Bytes containers[REMEMBERED];
+    Shape shape;
+} Earlier;
+
 /* As `try_skip` of one entry, but it compares a record's maps with those of the entry before. */
-INLINE bool skip_entry(Bytes *rest, Bytes *earlier, size_t *containers, Repeats *repeats) {
+INLINE bool skip_entry(Bytes *rest, Earlier *earlier, size_t *containers, Repeats *repeats) {
     Value record;
     if (*rest->start != 0x92) return try_skip(rest, 1, containers);
     rest->start++, *containers += 2;
     if (!try_skip(rest, 1, containers) || !try_read(rest, &record)) return false;
     for (uint64_t left = record.head.children; left; left--) {
+        if (left % 2 == 0 && rest->start < rest->end) {
+            size_t size = short_key_size(&earlier->shape, left / 2, *rest->start);
+            if (size && size < size_of(*rest)) rest->start += size, left--;
+        }
         if (skip_short(rest)) continue;
-        Bytes *previous = &earlier[left / 2 % REMEMBERED];
+        Bytes *previous = &earlier->containers[left / 2 % REMEMBERED];
         const uint8_t *before = previous->start;
         size_t walked = *containers;
         if (!try_skip_repeated(rest, previous, containers)) return false;
@@ -64,7 +74,7 @@ INLINE bool skip_entry(Bytes *rest, Bytes *earlier, size_t *containers, Repeats 
     return true;
 }
 
-INLINE Entry read_entry(Bytes *rest, Bytes *earlier, Repeats *repeats) {
+INLINE Entry read_entry(Bytes *rest, Earlier *earlier, Repeats *repeats) {
     Bytes entry = *rest;
     size_t containers = 0;
     if (!skip_entry(rest, earlier, &containers, repeats)) fail_to_read(*rest);
@@ -78,13 +88,14 @@ INLINE Entry read_entry(Bytes *rest, Bytes *earlier, Repeats *repeats) {
 }
 
 PyObject *kernel_check(Call *call) {
-    Bytes rest = bytes_argument(call), earlier[REMEMBERED] = {0};
+    Bytes rest = bytes_argument(call);
+    Earlier earlier = {0};
     bool packs = integer_argument(call), whole_seconds = true;
     Repeats repeats = {new_output(call, 0), rest};
     Py_ssize_t count = 0;
     release_gil(call, size_of(rest));
     while (rest.start < rest.end) {
-        int64_t time = read_entry(&rest, earlier, packs ? &repeats : NULL).time;
+        int64_t time = read_entry(&rest, &earlier, packs ? &repeats : NULL).time;
         count += time != TIME_MARKER;
         if (whole_seconds && time > 0 && time % SECOND) whole_seconds = false;
     }
@@ -136,13 +147,13 @@ PyObject *kernel_split(Call *call) {
     Output *bad = new_output(call, 0);
     ColumnOutput tags = new_column(call, guess, size / 6), records = new_column(call, guess, size);
     release_gil(call, size);
-    Bytes earlier[REMEMBERED] = {0};
+    Earlier earlier = {0};
     int64_t chunk_end = (int64_t)size_of(chunk->entries);
     for (int64_t count = 0; position < total && count < max_count && position - first < max_size;) {
         while (position >= chunk_end) chunk_end += (int64_t)size_of((++chunk)->entries);
         Bytes rest = {chunk->entries.end - (chunk_end - position), chunk->entries.end};
         if (rest.start == chunk->entries.start) index = chunk->index;
-        Entry entry = read_entry(&rest, earlier, NULL);
+        Entry entry = read_entry(&rest, &earlier, NULL);
         int64_t start = position;
         position = chunk_end - (int64_t)size_of(rest);
         if (entry.time == TIME_MARKER) continue;

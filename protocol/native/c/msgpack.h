@@ -112,6 +112,24 @@ INLINE bool try_skip(Bytes *rest, uint64_t count, size_t *containers) {
     return true;
 }
 
+/* The heads that the keys of the last map had, by their places.
+ *
+ * Where a value starts depends on the head before it, and a walk mostly waits for that to be loaded. With a
+ * size from here the processor goes on at once, and compares the head meanwhile. */
+typedef struct {
+    uint8_t codes[32], sizes[32];
+} Shape;
+
+/* The size of a fixstr with its head; or 0 for any other `code`. */
+INLINE size_t short_key_size(Shape *shape, uint64_t place, uint8_t code) {
+    place %= sizeof shape->codes;
+    if (UNLIKELY(shape->codes[place] != code)) {
+        shape->codes[place] = code;
+        shape->sizes[place] = (code & 0xe0) == 0xa0 ? code - 0xa0 + 1 : 0;
+    }
+    return shape->sizes[place];
+}
+
 #define REMEMBERED 4 /* of a record's maps and arrays */
 
 /* Passes over one value. Neighbouring records mostly repeat their metadata, and comparing it with the
