@@ -153,7 +153,12 @@ def compress(entries: Buffer) -> Buffer:
     if not _WORTH_COMPRESSING <= len(entries) <= LARGEST_IN_MEMORY:
         return entries
     packed: bytes = _LZ4.compress(entries, asbytes=True)
-    return packed if len(packed) < len(entries) else entries
+    return smaller(packed, entries)
+
+
+def smaller(packed: Buffer, entries: Buffer) -> Buffer:
+    """Both wait in memory for the writer, which a small saving is not worth."""
+    return packed if 0 < len(packed) < 0.85 * len(entries) else entries
 
 
 def decompress(body: Buffer, size: int) -> Buffer:

@@ -16,10 +16,10 @@ from forwarder.records import trees
 from protocol import entries as codec
 from protocol.compression import compression_of
 from protocol.errors import LimitError
-from protocol.messages import Message
+from protocol.messages import Message, Signal
 from protocol.native import Buffer, kernel
 from protocol.native.heads import bin_head
-from receiver.journal.frames import NO_KEY, checksum, compress
+from receiver.journal.frames import NO_KEY, checksum, compress, smaller
 from receiver.journal.resends import has_content_id, resend_key
 from receiver.spool import LARGEST_IN_MEMORY, Spool, evict
 
@@ -27,7 +27,12 @@ _ENTRIES_A_STEP = 4096
 
 
 class Prepared(msgspec.Struct, gc=False):
-    message: Message
+    """It does not keep the message, which may be a part of a whole read, or a mapped file."""
+
+    tag: str
+    signal: Signal
+    chunk: bytes | None
+    options: Mapping[str, object]
     entries: Buffer
     body: Buffer
     checksum: int
@@ -39,7 +44,8 @@ class Prepared(msgspec.Struct, gc=False):
 
     def may_recur(self) -> bool:
         """Whether its id is a hash of events that can really come twice, so that a second is no resend."""
-        return self.whole_seconds and has_content_id(self.message, self.sent)
+        assert self.chunk is not None
+        return self.whole_seconds and has_content_id(self.chunk, self.options, self.sent)
 
 
 def prepare(
@@ -63,16 +69,23 @@ def prepare(
         if len(sent) + events * len(msgpack.packb(fields)) > max_size:
             raise LimitError(f"with the listener's fields, a message passes the limit of {max_size} bytes")
         entries = _joined(_with_fields(sent, fields), sent, spool_directory)
-    if stays:
-        body: Buffer = message.entries
-    elif in_haste:
-        body = packed if 0 < len(packed) < len(entries) else entries
-    else:
-        body = compress(entries)
+    body = message.entries if stays else smaller(packed, entries) if in_haste else compress(entries)
     summed = checksum(body)
     if message.chunk:  # Of what was sent: a resend may come from another address.
         key = resend_key(message.tag, message.chunk, summed if body is sent else checksum(sent), len(sent))
-    return Prepared(message, entries, body, summed, events, key, whole_seconds, sent)
+    return Prepared(
+        message.tag,
+        message.signal,
+        message.chunk,
+        message.options,
+        entries,
+        body,
+        summed,
+        events,
+        key,
+        whole_seconds,
+        sent,
+    )
 
 
 def _is_well_compressed(message: Message, size: int) -> bool:

@@ -5,6 +5,7 @@ import hashlib
 import os
 import struct
 from collections import deque
+from collections.abc import Mapping
 from pathlib import Path
 
 import xxhash
@@ -12,7 +13,6 @@ import xxhash
 from forwarder.durable import write_atomically
 from forwarder.errors import ForwarderError
 from forwarder.log import log
-from protocol.messages import Message
 from protocol.native import Buffer
 from protocol.native.heads import Type, read_head
 from receiver.spool import in_steps
@@ -26,20 +26,19 @@ def resend_key(tag: str, chunk: bytes, checksum: int, size: int) -> bytes:
     return xxhash.xxh3_128_digest(struct.pack("<QQI", checksum, size, len(name)) + name + chunk)
 
 
-def has_content_id(message: Message, entries: Buffer) -> bool:
+def has_content_id(chunk: bytes, options: Mapping[str, object], entries: Buffer) -> bool:
     """Whether the id is Fluent Bit's: the start of a SHA-512 of the events, as hex or Base64."""
-    assert message.chunk is not None
-    kind, start, end, _ = read_head(message.chunk, 0)
+    kind, start, end, _ = read_head(chunk, 0)
     if kind is not Type.STR or end - start not in (24, 32):
         return False
     # In some modes it hashes metadata that it does not send, but it always gives this option.
-    if "fluent_signal" in message.options:
+    if "fluent_signal" in options:
         return True
     state = hashlib.sha512()
     for step in in_steps(entries):
         state.update(step)
     digest = state.digest()[:16]
-    return message.chunk[start:end] in (digest.hex().encode(), base64.b64encode(digest))
+    return chunk[start:end] in (digest.hex().encode(), base64.b64encode(digest))
 
 
 class ResendWindow:

@@ -264,12 +264,12 @@ class JournalWriter:
                 self._flush()
             if prepared.events:
                 self._draft(prepared, submission)
-            if chunk := prepared.message.chunk:
+            if chunk := prepared.chunk:
                 submission.chunks.append(chunk)
         if meter := submission.meter:
             some, weight = sample(work.messages)
             for prepared in some:
-                meter(prepared.message.tag, prepared.events * weight)
+                meter(prepared.tag, prepared.events * weight)
         if work.is_last:
             self._finished.append(submission)
 
@@ -279,9 +279,7 @@ class JournalWriter:
                 self.counts.repeats += 1
                 return
             self._draft_keys.add(key)
-        label = submission.label or self._routes.label(
-            prepared.message.tag, prepared.message.signal, submission.route
-        )
+        label = submission.label or self._routes.label(prepared.tag, prepared.signal, submission.route)
         self._drafts.append(
             Draft(
                 label,
