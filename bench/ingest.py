@@ -174,7 +174,8 @@ def compare(bench: Bench, job: Job) -> Result:
             samples, name, {DISK_ALONE: f"{job.label}, {DISK_ALONE}"} if DISK_ALONE in samples else {}
         )
         if OURS + _ON_TMPFS in samples:
-            (both,) = ratios(samples, name + _ON_TMPFS, {OURS + _ON_TMPFS: f"{job.label}, both on tmpfs"})
+            labels = {OURS + _ON_TMPFS: f"{job.label}, both on tmpfs"}
+            (both,) = ratios(samples, name + _ON_TMPFS, labels, job.target)
             found.append(replace(both, baseline=name))
         samples = {f"{name}, {layout}" if each == name else each: samples[each] for each in samples}
     found += ratios(samples, "Fluentd" if "Fluentd" in samples else None, {OURS: job.label})
