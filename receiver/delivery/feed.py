@@ -22,6 +22,7 @@ from forwarder.metrics import Counters, Metric, series
 from forwarder.pages import Page
 from receiver.delivery import reading
 from receiver.delivery.pieces import Piece, Target, fill
+from receiver.journal import tail
 from receiver.journal.frames import Frame
 from receiver.journal.store import Journal
 
@@ -35,6 +36,7 @@ _MOST_FILES = 4
 _PATIENCE_SECONDS, _PATIENCE_SHARE = 0.5, 0.2
 """How long a reader with a full queue may hold up the others: at a stretch, and as a share of the time."""
 _TICK_SECONDS = 0.25
+_NEARLY_LOST, _LOST, _PACING_SECONDS = tail.SIZE // 2, 2 * tail.SIZE, 0.05
 
 States = Mapping[str, Page]
 Planned = Future[dict[Target, Piece]]
@@ -52,6 +54,7 @@ class Reader:
         self.unplanned: float = math.inf
         """Bytes appended since the frontier was the journal's end."""
         self.unplanned_since = math.inf
+        self.keeps_up = False
         self.patience = _PATIENCE_SECONDS
         self.patience_at = time.monotonic()
 
@@ -88,6 +91,16 @@ class Feed:
                 reader.unplanned_since = min(reader.unplanned_since, self.last_append)
             if wakes:
                 self.changed.notify_all()
+
+    def pace(self) -> None:
+        """In a flood, give filters that nearly keep up a moment: reading their frames back from the files
+        would cost more than they lack. Neither slow filters nor a destination are waited for."""
+        with self.changed:
+            for reader in [each for each in self._readers if each.keeps_up and not _is_near(each)]:
+                if reader.unplanned > _LOST:
+                    reader.keeps_up = False
+                elif not reader.last[0].done():
+                    reader.keeps_up = self.changed.wait_for(partial(_is_near, reader), _PACING_SECONDS)
 
     def join(self, target: Target, position: int, states: States) -> Reader:
         with self._planning, self.changed:
@@ -187,6 +200,7 @@ class Feed:
                     if cut < end:
                         each.unplanned += max(1, unplanned - size)
                         each.unplanned_since = min(each.unplanned_since, time.time())
+                    each.keeps_up |= each.unplanned < self.piece_size
                     if cut > start:
                         each.frontier, each.last = cut, (planned, each.target)
                         each.queue.append(each.last)
@@ -285,6 +299,10 @@ def _checked(piece: Piece) -> Piece:
     if piece.error:
         raise piece.error
     return piece
+
+
+def _is_near(reader: Reader) -> bool:
+    return reader.unplanned <= _NEARLY_LOST
 
 
 def _is_full(reader: Reader) -> bool:

@@ -3,7 +3,7 @@
 import shlex
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -259,6 +259,10 @@ class Router:
         for route, size in sizes.items():
             if feed := self._feeds.get(route):
                 feed.appended(size)
+
+    def pace(self, ids: Iterable[int]) -> None:
+        for feed in filter(None, map(self._feeds.get, ids)):
+            feed.pace()
 
     def set_routes(self, routes: Sequence[Route]) -> None:
         """Also at run time. A route that is left out takes no more events, and delivers those it has."""

@@ -10,7 +10,8 @@ import time
 
 _EARNED_A_SECOND, _EARNED_A_SECOND_OF_WAITING = 1e6, 100e6
 _MOST_SAVED = 2e6
-_GOOD_SYNC_SECONDS, _GOOD_DISK_BYTES_A_SECOND = 0.005, 500e6
+_GOOD_SYNC_SECONDS, _GOOD_DISK_BYTES_A_SECOND = 0.004, 500e6
+_LONGEST_LEAD_SECONDS = 0.1
 
 
 class Allowance:
@@ -20,8 +21,12 @@ class Allowance:
         self.has_backlog = False
         self._bytes = _MOST_SAVED
         self._earned_at = time.monotonic()
+        self._lead = 0.0
+        """Seconds by which the disk is ahead of a good one, so that one slow sync earns nothing."""
 
     def is_spent(self) -> bool:
+        if self._bytes <= 0 and time.monotonic() > self._earned_at + 1:  # The writer has been idle.
+            self.written(0, 0)
         return self._bytes <= 0 and not self.has_backlog
 
     def spend(self, size: int) -> None:
@@ -30,6 +35,7 @@ class Allowance:
     def written(self, size: int, seconds: float) -> None:
         """The journal took this long to write and sync so many bytes."""
         since, self._earned_at = self._earned_at, time.monotonic()
-        waited = max(0, seconds - _GOOD_SYNC_SECONDS - size / _GOOD_DISK_BYTES_A_SECOND)
+        lead = self._lead + _GOOD_SYNC_SECONDS + size / _GOOD_DISK_BYTES_A_SECOND - seconds
+        waited, self._lead = max(0, -lead), min(max(0, lead), _LONGEST_LEAD_SECONDS)
         earned = (self._earned_at - since) * _EARNED_A_SECOND + waited * _EARNED_A_SECOND_OF_WAITING
         self._bytes = min(self._bytes + earned, _MOST_SAVED)

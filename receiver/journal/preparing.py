@@ -19,6 +19,7 @@ from protocol.errors import LimitError
 from protocol.messages import Message, Signal
 from protocol.native import Buffer, kernel
 from protocol.native.heads import bin_head
+from receiver.journal.allowance import Allowance
 from receiver.journal.frames import NO_KEY, checksum, compress, smaller
 from receiver.journal.resends import has_content_id, resend_key
 from receiver.spool import LARGEST_IN_MEMORY, Spool, evict
@@ -53,16 +54,17 @@ def prepare(
     max_size: int,
     spool_directory: Path,
     fields: Mapping[str, object] | None = None,
-    in_haste: bool = False,
+    allowance: Allowance | None = None,
 ) -> Prepared:
-    """With `in_haste` only repeated metadata is compressed. Raises ProtocolError."""
+    """Once the allowance is spent, only repeated metadata is compressed. Raises ProtocolError."""
     entries: Buffer = message.entries
     if message.compression:
         entries = _joined(message.pieces(max_size), message.entries, spool_directory)
     if message.signal != "logs":  # kept whole, as one entry that is no event
         entries, fields = bin_head(len(entries)) + entries, None
     stays = not fields and _is_well_compressed(message, len(entries))
-    events, whole_seconds, packed = _check(entries, in_haste and not (fields or stays))
+    in_haste = not stays and allowance is not None and allowance.is_spent()
+    events, whole_seconds, packed = _check(entries, in_haste and not fields)
     sent = entries = _unshared(entries)
     key = NO_KEY
     if fields:
@@ -70,6 +72,8 @@ def prepare(
             raise LimitError(f"with the listener's fields, a message passes the limit of {max_size} bytes")
         entries = _joined(_with_fields(sent, fields), sent, spool_directory)
     body = message.entries if stays else smaller(packed, entries) if in_haste else compress(entries)
+    if allowance and not (stays or in_haste):
+        allowance.spend(len(body))
     summed = checksum(body)
     if message.chunk:  # Of what was sent: a resend may come from another address.
         key = resend_key(message.tag, message.chunk, summed if body is sent else checksum(sent), len(sent))
@@ -130,7 +134,7 @@ def _joined(pieces: Iterable[Buffer], source: Buffer, spool_directory: Path) -> 
 
 
 def _check(entries: Buffer, packs: bool) -> tuple[int, bool, Buffer]:
-    """As `protocol.entries.check`, but a spooled message is never all in memory."""
+    """As `check_and_pack`, but a spooled message is never all in memory."""
     if len(entries) <= LARGEST_IN_MEMORY:
         return codec.check_and_pack(entries, packs)
     view, position, events, whole_seconds = memoryview(entries), 0, 0, True

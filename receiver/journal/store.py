@@ -74,7 +74,7 @@ class Journal(OwnedSegments):
         return self.size >= self.max_size / 2
 
     def frames(self, route: int, start: int, end: int = UNKNOWN_END) -> Iterator[Frame]:
-        if (newest := self.tail.since(start)) is None:
+        if (newest := self.tail.since(route, start)) is None:
             return super().frames(route, start, end)
         return (frame for frame in newest if frame.position < end and route in frame.label.routes)
 

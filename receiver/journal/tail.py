@@ -8,34 +8,28 @@ from operator import attrgetter
 from receiver.journal.frames import Frame
 from receiver.spool import LARGEST_IN_MEMORY
 
-_SIZE = LARGEST_IN_MEMORY
+SIZE = LARGEST_IN_MEMORY
 """So a message that is a mapped file never stays."""
-_NEARLY_FULL = _SIZE // 2
 _FRAME_OVERHEAD = 2048
-_PATIENCE_SECONDS = 0.05
 
 
 class Tail:
     def __init__(self, position: int) -> None:
-        self.is_overrun = False
-        """A route has fallen behind it, and has not caught up since."""
         self._start = position
-        """It has every frame from here on."""
         self._frames: list[Frame] = []
-        self._size = 0
+        self._size = self._missed = 0
         self._passed: dict[int, int] = {}
-        """By route."""
-        self._shrunk = threading.Condition(threading.Lock())
+        self._dropped: dict[int, int] = {}
+        """These two are positions, by route."""
+        self._lock = threading.Lock()
 
-    def await_room(self) -> None:
-        """Reading frames back costs more than a quick route lacks, so it gets a moment. A slow one is left
-        behind after the first."""
-        if self._size > _NEARLY_FULL and not self.is_overrun:
-            with self._shrunk:
-                self.is_overrun = not self._shrunk.wait_for(self._has_room, _PATIENCE_SECONDS)
+    @property
+    def is_overrun(self) -> bool:
+        """Whether, of late, most bytes have left it before their routes came for them."""
+        return self._missed > SIZE // 4
 
     def extend(self, frames: Iterable[Frame]) -> None:
-        with self._shrunk:
+        with self._lock:
             for frame in frames:
                 self._frames.append(frame)
                 self._size += frame.size + _FRAME_OVERHEAD
@@ -43,29 +37,27 @@ class Tail:
 
     def passed(self, route: int, position: int) -> None:
         """The route has taken its frames up to here."""
-        with self._shrunk:
+        with self._lock:
             self._passed[route] = position
             self._shrink()
-            if self._has_room():
-                self.is_overrun = False
-                self._shrunk.notify()
 
-    def since(self, position: int) -> list[Frame] | None:
-        """None if it does not reach back that far."""
-        with self._shrunk:
-            if position < self._start:
+    def since(self, route: int, position: int) -> list[Frame] | None:
+        """Those of all routes. None if it no longer has all of this route's."""
+        with self._lock:
+            if position < self._dropped.get(route, self._start):
                 return None
             return self._frames[bisect_right(self._frames, position, key=attrgetter("end")) :]
 
-    def _has_room(self) -> bool:
-        return self._size <= _NEARLY_FULL
-
     def _shrink(self) -> None:
         for count, frame in enumerate(self._frames):
-            if self._size <= _SIZE:
-                for route in frame.label.routes:
-                    if self._passed.get(route, 0) < frame.end:
-                        del self._frames[:count]
-                        return
-            self._start, self._size = frame.end, self._size - frame.size - _FRAME_OVERHEAD
+            is_wanted = False
+            for route in frame.label.routes:
+                is_wanted |= self._passed.get(route, 0) < frame.end
+            if is_wanted and self._size <= SIZE:
+                del self._frames[:count]
+                return
+            for route in frame.label.routes:
+                self._dropped[route] = frame.end
+            self._size -= frame.size + _FRAME_OVERHEAD
+            self._missed = min(max(0, self._missed + (frame.size if is_wanted else -frame.size)), SIZE)
         self._frames.clear()

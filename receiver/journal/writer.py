@@ -84,12 +84,15 @@ class Submission:
 
 
 class Routes(Protocol):
-    """Both are called in the writer's thread."""
+    """All are called in the writer's thread."""
 
     def label(self, tag: str, signal: str, route: str | None) -> bytes: ...
 
     def appended(self, sizes: Mapping[int, int]) -> None:
         """The journal has synced this many more bytes for each of these route ids."""
+
+    def pace(self, ids: Iterable[int]) -> None:
+        """It may wait a moment for these routes. Their messages' acks are on the way."""
 
 
 class _Work(msgspec.Struct, gc=False):
@@ -186,7 +189,6 @@ class JournalWriter:
                 while group:
                     self._draft_all(group.popleft())
                 self._flush()
-                self._journal.tail.await_room()
         finally:
             with self._lock:
                 self._ended = True
@@ -228,12 +230,9 @@ class JournalWriter:
                         prepared, size = [], 0
                     with self._lock:
                         self._taken.wait_for(lambda: self._queued_size < _GROUP_SIZE or self._ended)
-                in_haste = self._allowance.is_spent()
                 ready = prepare(
-                    message, self._max_message_size, self._spool_directory, submission.fields, in_haste
+                    message, self._max_message_size, self._spool_directory, submission.fields, self._allowance
                 )
-                if not in_haste and ready.body is not message.entries:
-                    self._allowance.spend(len(ready.body))
                 prepared.append(ready)
                 size += len(ready.entries) + _MESSAGE_OVERHEAD
         except ProtocolError as error:
@@ -295,8 +294,8 @@ class JournalWriter:
         self._draft_size += len(prepared.body) + len(label)
 
     def _flush(self) -> None:
+        sizes: defaultdict[int, int] = defaultdict(int)
         if drafts := self._drafts:
-            sizes: defaultdict[int, int] = defaultdict(int)
             self._wait_for_room()
             began = time.monotonic()
             self._insist(partial(self._journal.append, drafts))
@@ -318,6 +317,7 @@ class JournalWriter:
         if finished := self._finished:
             self._finished = []
             self._on_stored(finished)
+        self._routes.pace(sizes)
 
     def _wait_for_room(self) -> None:
         journal = self._journal

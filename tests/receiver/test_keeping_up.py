@@ -1,7 +1,7 @@
 """What the daemon does only for speed must change nothing that it delivers."""
 
 import random
-import threading
+from concurrent.futures import Future
 
 import psutil
 import pytest
@@ -10,6 +10,7 @@ from protocol.compression import compress
 from protocol.messages import Message
 from protocol.native import kernel
 from receiver.delivery import feed, router
+from receiver.delivery.pieces import Target
 from receiver.journal import allowance, tail
 from receiver.journal.allowance import Allowance
 from receiver.journal.frames import NO_KEY, Draft, Label
@@ -21,18 +22,19 @@ from tests.receiver.harness import down, noise, numbered, route, until
 TEXT = "the same words " * 100
 
 
-def test_a_route_that_keeps_up_reads_no_file(site, monkeypatch):
-    site.configure().start()
+def test_routes_that_keep_up_read_no_file(site, monkeypatch):
+    site.configure(route("a", "a"), route("b", "b")).start()
     monkeypatch.setattr(Segments, "_map", lambda *_: pytest.fail("a file was read"))
     for n in range(20):
-        site.send("a", numbered([n], text=TEXT))
-    until(lambda: site.numbers() == list(range(20)))
+        site.send("ab"[n // 5 % 2], numbered([n], text=TEXT))
+        until(lambda n=n: n % 5 < 4 or len(site.numbers("a") + site.numbers("b")) > n)
+    assert sorted(site.numbers("a") + site.numbers("b")) == list(range(20))
     monkeypatch.undo()
 
 
 @pytest.mark.parametrize("size", [0, 10_000, 60_000])
 def test_routes_change_between_memory_and_the_files_with_no_gap_or_repeat(site, monkeypatch, size):
-    monkeypatch.setattr(tail, "_SIZE", size)
+    monkeypatch.setattr(tail, "SIZE", size)
     monkeypatch.setattr(router, "PIECE_SIZE", 2000)
     monkeypatch.setattr(feed, "_THREADS", 2)
     site.configure(route("all"), down("late", match="a"), route("rare", "b")).start()
@@ -112,50 +114,75 @@ def test_frames_leave_memory_once_all_their_routes_have_taken_them():
     newest = tail.Tail(0)
     newest.extend(frames_for((1, 2), range(4)))
     newest.passed(1, 3)
-    assert len(newest.since(0)) == 4
+    assert len(newest.since(2, 0)) == 4
     newest.passed(2, 2)
-    assert newest.since(1) is None and [frame.position for frame in newest.since(2)] == [2, 3]
+    assert newest.since(2, 1) is None and [frame.position for frame in newest.since(2, 2)] == [2, 3]
+    assert newest.since(3, 0) is not None
 
 
-def test_a_slow_route_holds_up_the_intake_once_until_it_has_caught_up(monkeypatch):
-    newest, waits = tail.Tail(0), []
-    monkeypatch.setattr(threading.Condition, "wait_for", lambda _, is_met, seconds: waits.append(seconds))
-    for position in range(40):
-        newest.extend(frames_for((1,), [position], 1 << 20))
-        newest.await_room()
-    assert len(waits) == 1 and newest.is_overrun and newest.since(20) is None
-    newest.passed(1, 40)
-    assert not newest.is_overrun
+def test_the_tail_is_overrun_by_a_busy_route_that_lags_and_not_by_a_quiet_one():
+    newest = tail.Tail(0)
+    for position in range(0, 200, 2):
+        newest.extend(frames_for((1,), [position], 1 << 20) + frames_for((2,), [position + 1]))
+        if not 80 <= position < 140:
+            newest.passed(1, position + 1)
+        if position in (78, 138, 198):
+            assert newest.is_overrun == (position == 138)
+
+
+@pytest.mark.parametrize(
+    ("behind_mib", "is_filtering", "waits"), [(1, True, 0), (10, False, 0), (10, True, 1), (100, True, 0)]
+)
+def test_the_intake_waits_only_for_filters_that_nearly_keep_up_and_only_once(behind_mib, is_filtering, waits):
+    paced, waited = feed.Feed(None, 1, 0, None), []
+    reader = paced.join(Target(None, "out"), 0, {})
+    reader.keeps_up, reader.unplanned = True, behind_mib << 20
+    if is_filtering:
+        reader.last = Future(), reader.target
+    paced.changed.wait_for = lambda is_met, seconds: waited.append(seconds) or is_met()
+    for _ in range(3):
+        paced.pace()
+    assert len(waited) == waits
 
 
 def test_what_stays_in_memory_keeps_no_file_and_no_larger_buffer(tmp_path):
     entries = numbered([1], text=TEXT)
+    (spent := Allowance()).spend(10**9)
     (spool := Spool(tmp_path)).write(entries)
     ((_, gathered),) = kernel.gather(b"\x93\xa1t" + entries[1:] + bytes(200_000), 0, 10**6)[1]
     for view in (spool.finish(), gathered, memoryview(entries * 3)[: len(entries)]):
-        kept = prepare(Message("t", view), 10**6, tmp_path, in_haste=True)
+        kept = prepare(Message("t", view), 10**6, tmp_path, allowance=spent)
         assert type(kept.entries) is type(kept.body) is bytes and kept.entries == entries
 
 
-def share_compressed(monkeypatch, gap, disk_rate, has_backlog=False):
+def share_compressed(monkeypatch, gap, disk_rate, has_backlog=False, stall=0):
     """Of messages of 1 MB that shrink to a quarter, each `gap` seconds after the one before was synced."""
     now = 0.0
     monkeypatch.setattr(allowance.time, "monotonic", lambda: now)
     budget, sizes = Allowance(), []
     budget.has_backlog = has_backlog
-    for _ in range(1000):
+    for n in range(1000):
         now += gap
         sizes.append(size := 10**6 if budget.is_spent() else 250_000)
         budget.spend(size % 10**6)
-        now += size / disk_rate
-        budget.written(size, size / disk_rate)
+        now += (seconds := size / disk_rate + stall * (n % 20 == 19))
+        budget.written(size, seconds)
     monkeypatch.undo()
     return sum(size < 10**6 for size in sizes) / len(sizes)
 
 
+def test_the_allowance_grows_while_nothing_is_written(monkeypatch):
+    (budget := Allowance()).spend(10**9)
+    assert budget.is_spent()
+    later = allowance.time.monotonic() + 5
+    monkeypatch.setattr(allowance.time, "monotonic", lambda: later)
+    assert not budget.is_spent()
+
+
 def test_only_a_flood_onto_a_quick_disk_goes_uncompressed(monkeypatch):
     assert share_compressed(monkeypatch, gap=0.002, disk_rate=2e9) < 0.1
+    assert share_compressed(monkeypatch, gap=0.002, disk_rate=2e9, stall=0.05) < 0.1
     assert share_compressed(monkeypatch, gap=0.3, disk_rate=2e9) == 1
-    assert share_compressed(monkeypatch, gap=0.002, disk_rate=80e6) > 0.6
+    assert share_compressed(monkeypatch, gap=0.002, disk_rate=80e6) > 0.5
     assert share_compressed(monkeypatch, gap=0.002, disk_rate=30e6) == 1
     assert share_compressed(monkeypatch, gap=0.002, disk_rate=2e9, has_backlog=True) == 1

@@ -4,6 +4,7 @@ import shutil
 
 import msgpack
 
+from receiver.journal.segments import Segments
 from tests.receiver.harness import TIME, files, numbered, route
 from tests.support import ROOT
 
@@ -40,3 +41,10 @@ def test_the_sample_of_version_2_opens(site, verb):
     assert (site.numbers("sliced"), site.numbers("decided")) == ([1, 2], [1, 2, 3])
     assert sorted(record["log"] for record in site.records("lines")) == ["one\ntwo end", "three\nfour end"]
     assert not site.rejects() and not site.logged("damaged") and not list(site.path.glob("out/*/.*"))
+
+
+def test_bodies_of_version_2_with_repeats_only_or_as_gzip_or_zstd_open():
+    journal = Segments(ROOT / "tests/data/journal-v2-bodies")
+    frames = list(journal._all_frames(*journal._segments))
+    assert [frame.is_intact() and len(frame.body) < frame.size for frame in frames] == [True] * 3
+    assert b"".join(frame.entries() for frame in frames) == numbered(range(15), pod={"name": "p" * 200})

@@ -261,7 +261,7 @@ class _StagedFile:
         self._target = target
         self._is_appended = is_appended
         # Events are filtered in other threads meanwhile. A job's task has to do that itself.
-        self._uncached = UncachedFile(path, may_wait=txn.of_events)
+        self._uncached = UncachedFile(path.open("wb", buffering=0), may_wait=txn.of_events)
         self.file = io.BufferedWriter(self._uncached)
         self._writer = format.open(self.file, txn.schema)
 

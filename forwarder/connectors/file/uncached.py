@@ -2,7 +2,6 @@
 
 import io
 import os
-from pathlib import Path
 from typing import Any
 
 from forwarder import kernel
@@ -14,8 +13,8 @@ _WRITE_BACK_STEP = 1 << 20
 class UncachedFile(io.RawIOBase):
     """With `may_wait`, large writes go straight to the disk. The others leave the cache soon."""
 
-    def __init__(self, path: Path, may_wait: bool) -> None:
-        self._file = path.open("wb", buffering=0)
+    def __init__(self, file: io.FileIO, may_wait: bool) -> None:
+        self._file = file
         self._may_wait = may_wait
         self._size = self._cached = 0
 

@@ -30,8 +30,8 @@ typedef struct {
     Call *call;
     int descriptor;
     off_t offset;
-    bool is_direct;
-    uint8_t *stage; /* a byte's place in it is its offset in the file, but for whole blocks */
+    bool is_direct; /* until the file system refuses */
+    uint8_t *stage; /* a byte's place in it is its offset in the file, modulo BLOCK */
     size_t staged;
 } File;
 
