@@ -2,8 +2,10 @@
 
 import threading
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections import defaultdict, deque
+from collections.abc import Sequence
 from operator import attrgetter
+from typing import NamedTuple
 
 from receiver.journal.frames import Frame
 from receiver.spool import LARGEST_IN_MEMORY
@@ -13,10 +15,20 @@ SIZE = LARGEST_IN_MEMORY
 _FRAME_OVERHEAD = 2048
 
 
+class _Group(NamedTuple):
+    """The frames of one sync, which leave together."""
+
+    length: int
+    ends: dict[tuple[int, ...], int]
+    sizes: dict[tuple[int, ...], int]
+    """These two are by the routes that the frames are for."""
+
+
 class Tail:
     def __init__(self, position: int) -> None:
         self._start = position
         self._frames: list[Frame] = []
+        self._groups: deque[_Group] = deque()
         self._size = self._missed = 0
         self._passed: dict[int, int] = {}
         self._dropped: dict[int, int] = {}
@@ -28,11 +40,15 @@ class Tail:
         """Whether, of late, most bytes have left it before their routes came for them."""
         return self._missed > SIZE // 4
 
-    def extend(self, frames: Iterable[Frame]) -> None:
+    def extend(self, frames: Sequence[Frame]) -> None:
+        group = _Group(len(frames), {}, defaultdict(int))
+        for frame in frames:
+            group.ends[frame.label.routes] = frame.end
+            group.sizes[frame.label.routes] += frame.size + _FRAME_OVERHEAD
         with self._lock:
-            for frame in frames:
-                self._frames.append(frame)
-                self._size += frame.size + _FRAME_OVERHEAD
+            self._frames += frames
+            self._groups.append(group)
+            self._size += sum(group.sizes.values())
             self._shrink()
 
     def passed(self, route: int, position: int) -> None:
@@ -49,15 +65,20 @@ class Tail:
             return self._frames[bisect_right(self._frames, position, key=attrgetter("end")) :]
 
     def _shrink(self) -> None:
-        for count, frame in enumerate(self._frames):
-            is_wanted = False
-            for route in frame.label.routes:
-                is_wanted |= self._passed.get(route, 0) < frame.end
-            if is_wanted and self._size <= SIZE:
-                del self._frames[:count]
-                return
-            for route in frame.label.routes:
-                self._dropped[route] = frame.end
-            self._size -= frame.size + _FRAME_OVERHEAD
-            self._missed = min(max(0, self._missed + (frame.size if is_wanted else -frame.size)), SIZE)
-        self._frames.clear()
+        count = 0
+        while self._groups:
+            length, ends, sizes = self._groups[0]
+            wanted = sum(sizes[routes] for routes, end in ends.items() if self._is_wanted(routes, end))
+            if wanted and self._size <= SIZE:
+                break
+            self._groups.popleft()
+            for routes, end in ends.items():
+                for route in routes:
+                    self._dropped[route] = max(end, self._dropped.get(route, end))
+            size = sum(sizes.values())
+            count, self._size = count + length, self._size - size
+            self._missed = min(max(0, self._missed + wanted - (size - wanted)), SIZE)
+        del self._frames[:count]
+
+    def _is_wanted(self, routes: tuple[int, ...], end: int) -> bool:
+        return any(self._passed.get(route, 0) < end for route in routes)

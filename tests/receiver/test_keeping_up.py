@@ -112,7 +112,8 @@ def frames_for(routes, positions, size=10):
 
 def test_frames_leave_memory_once_all_their_routes_have_taken_them():
     newest = tail.Tail(0)
-    newest.extend(frames_for((1, 2), range(4)))
+    newest.extend(frames_for((1, 2), [0, 1]))
+    newest.extend(frames_for((1, 2), [2, 3]))
     newest.passed(1, 3)
     assert len(newest.since(2, 0)) == 4
     newest.passed(2, 2)
