@@ -260,8 +260,8 @@ class _StagedFile:
         self._prefix = prefix
         self._target = target
         self._is_appended = is_appended
-        # Events are filtered in other threads meanwhile. A job's task has to do that itself.
-        self._uncached = UncachedFile(path.open("wb", buffering=0), may_wait=txn.of_events)
+        # In a daemon other threads bring the next rows meanwhile. A job's task has to do that itself.
+        self._uncached = UncachedFile(path.open("wb", buffering=0), may_wait=txn.hosted)
         self.file = io.BufferedWriter(self._uncached)
         self._writer = format.open(self.file, txn.schema)
 
