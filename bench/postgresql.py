@@ -52,11 +52,11 @@ def postgresql(bench: Bench) -> Result | None:
             return sample
 
         out = {"type": "postgresql", "database": "postgres", "table": "log", "mode": "insert"} | login
-        samples = bench.interleave(
-            {
-                OURS: partial(run, partial(run_job, bench.folder, job(log, out), log.rows)),
-                PEER: partial(run, partial(psql, "\\copy log FROM 'log.csv' CSV HEADER")),
-            }
-        )
+        contenders = {
+            OURS: partial(run, partial(run_job, bench.folder, job(log, out), log.rows)),
+            PEER: partial(run, partial(psql, "\\copy log FROM 'log.csv' CSV HEADER")),
+        }
+        contenders[PEER]()  # Or whoever is first pays for making the server's WAL files.
+        samples = bench.interleave(contenders)
         title = f"CSV into PostgreSQL {database.info.server_version // 10000}"
     return Result(title, throughput(samples), ratios(samples, PEER, {OURS: "CSV into PostgreSQL"}, 0.85))

@@ -88,6 +88,18 @@ def test_a_type_that_changes_before_the_commit_is_followed(postgresql):
     assert postgresql.sql("SELECT count(*), max(id) FROM t") == [(COUNT, COUNT - 1)]
 
 
+@pytest.mark.parametrize("copy_size", [1, 3000, 10**9])
+def test_pages_keep_their_order_across_copies_and_formats(postgresql, monkeypatch, copy_size):
+    monkeypatch.setattr("forwarder.connectors.postgresql.load._COPY_SIZE", copy_size)
+    nulls = page(id=pa.nulls(COUNT, pa.int64()))  # Only these still go in the binary format.
+    pages = [numbers(), numbers(COUNT), nulls, nulls, numbers(2 * COUNT), nulls]
+    run = Run(postgresql.config(table="t", mode="insert"), nulls.schema).begin().stage(*pages).prepare()
+    postgresql.sql("ALTER TABLE t ALTER id TYPE numeric")
+    run.commit()
+    expected = [(id,) for each in pages for id in each["id"].to_pylist()]
+    assert postgresql.sql("SELECT id FROM t ORDER BY ctid") == expected
+
+
 def test_a_staging_table_with_no_column_for_pages_takes_rows(postgresql):
     run = Run(postgresql.config(table="t", mode="insert"), numbers().schema).begin()
     postgresql.sql(f"ALTER TABLE {staging(run)} DROP forwarder_page__")

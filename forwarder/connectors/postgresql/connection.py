@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import psycopg
 import pyarrow as pa
 
-from forwarder.connectors.postgresql.copy_formats import decode, encode, literal_rows
+from forwarder.connectors.postgresql.copy_formats import decode, encode, framed, literal_rows
 from forwarder.connectors.postgresql.errors import kind_of
 from forwarder.connectors.postgresql.options import PostgreSQLProperties
 from forwarder.connectors.sql.catalog import Column, Kind, ResultColumn, Table, declared_scale, group_keys
@@ -340,7 +340,7 @@ class PostgreSQL(Connection):
     def copy_in(self, table: str, columns: Sequence[Column], format: str, pieces: Iterable[bytes]) -> None:
         names = self.quote_all(column.name for column in columns)
         with self.driver.cursor().copy(f"COPY {table} ({names}) FROM STDIN (FORMAT {format})") as copy:
-            for piece in pieces:
+            for piece in framed(format, pieces):
                 copy.write(piece)
 
     def empty_table(self, table: str) -> None:

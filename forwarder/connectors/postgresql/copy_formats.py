@@ -3,7 +3,8 @@
 import array
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,11 +23,15 @@ _SURE_DAYS = range(-2_400_000, 100_000_000)  # Since 1970. Its timestamps run fr
 
 
 def encode(columns: Sequence[Column], values: Sequence[pa.Array]) -> tuple[str, Iterator[bytes]]:
-    """The format to name in COPY, and the data. Binary costs the server half, but takes only exact types."""
+    """The format to name in COPY, and the rows. Binary costs the server half, but takes only exact types."""
     exact = list(map(_in_wire_type, columns, values))
     if any(column is None for column in exact):
         return "csv", _csv(values)
     return "binary", _binary(exact)
+
+
+def framed(format: str, rows: Iterable[bytes]) -> Iterable[bytes]:
+    return chain([_BINARY_HEADER], rows, [_BINARY_TRAILER]) if format == "binary" else rows
 
 
 def is_sure(column: Column, values: pa.Array) -> bool:
@@ -99,11 +104,9 @@ def _binary(columns: Sequence[pa.Array]) -> Iterator[bytes]:
         if fixed:
             data = pc.if_else(values.is_valid(), data, None)
         parts += [_big_endian(pc.binary_length(data).fill_null(-1)), data.fill_null(b"")]
-    yield _BINARY_HEADER
     for start in range(0, len(columns[0]), _SLICE_ROWS):
         sliced = (part if isinstance(part, bytes) else part.slice(start, _SLICE_ROWS) for part in parts)
         yield text_bytes(pc.binary_join_element_wise(*sliced, b""))
-    yield _BINARY_TRAILER
 
 
 def _csv(columns: Sequence[pa.Array]) -> Iterator[bytes]:

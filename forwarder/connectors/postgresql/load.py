@@ -5,9 +5,11 @@ twice. Where it is sure to take a page's values, that buys nothing. Such a page 
 value, and the commit reads it back and copies it to the target.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,10 +25,13 @@ from forwarder.connectors.sql.load import POSITION, Load, Rows
 from forwarder.errors import ForwarderError
 from forwarder.pages import Page
 
-_FEWEST_ROWS = 1000  # A packed page costs the commit two round trips.
+_FEWEST_ROWS = 1000  # A packed page costs the commit a round trip.
 _MOST_COLUMNS = 250  # With more, a row may not fit a block even when its long values are moved out.
 _MOST_BYTES = 64 << 20
 _PACKING = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+_COPY_SIZE = 16 << 20  # Packed. Each COPY costs the server a few milliseconds, in which it takes no rows.
+
+_Encoded = tuple[tuple[list[Column], str], list[bytes]]
 
 
 class PostgreSQLLoad(Load):
@@ -92,26 +97,39 @@ class PostgreSQLLoad(Load):
         table = db.describe(self.table.name)
         columns = {column.name: column for column in table.columns} if table else {}
 
-        def unpack(data: bytes) -> tuple[list[Column], str, list[bytes]]:
+        def unpack(data: bytes) -> _Encoded:
             page = pa.ipc.open_stream(data).read_next_batch()
             if gone := [name for name in page.schema.names if name not in columns]:
                 raise ForwarderError(f"{self.subject} has no column '{gone[0]}' any more")
             targets = [columns[name] for name in page.schema.names]
             format, pieces = encode(targets, page.columns)
-            return targets, format, list(pieces)
+            return (targets, format), list(pieces)
 
-        with ThreadPoolExecutor(1) as encoder:  # It prepares the next page while the server takes this one.
-            ready = None
-            for data in _pages(db, rows):
-                ready, before = encoder.submit(unpack, data), ready
-                if before:
-                    db.copy_in(self.target, *before.result())
-            if ready:
-                db.copy_in(self.target, *ready.result())
+        for pages in _pages(db, rows):
+            for (targets, format), alike in groupby(_one_ahead(unpack, pages), itemgetter(0)):
+                db.copy_in(self.target, targets, format, (piece for _, pieces in alike for piece in pieces))
 
 
-def _pages(db: PostgreSQL, rows: Rows) -> Iterator[bytes]:
+def _pages(db: PostgreSQL, rows: Rows) -> Iterator[list[bytes]]:
+    """As many as one COPY gets, during which the connection can fetch nothing."""
     with db.driver.cursor("forwarder_pages", binary=True) as cursor:
         cursor.execute(f"SELECT {PAGE.name} FROM {rows} AND {PAGE.name} IS NOT NULL ORDER BY {POSITION}")
+        pages, size = [], 0
         while row := cursor.fetchone():
-            yield row[0]
+            pages.append(row[0])
+            if (size := size + len(row[0])) >= _COPY_SIZE:
+                yield pages
+                pages, size = [], 0
+        yield pages
+
+
+def _one_ahead(unpack: Callable[[bytes], _Encoded], pages: list[bytes]) -> Iterator[_Encoded]:
+    """It prepares the next page while the server takes this one, and empties the list."""
+    with ThreadPoolExecutor(1) as encoder:
+        ready = None
+        while pages:
+            ready, before = encoder.submit(unpack, pages.pop(0)), ready
+            if before:
+                yield before.result()
+        if ready:
+            yield ready.result()
