@@ -6,6 +6,7 @@ where one does the same. An input is a function's number, a byte of settings, an
 
 import hashlib
 import json
+import re
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -48,13 +49,14 @@ def _choosing(pieces: list[bytes], n: int) -> None:
     rows = [row for row in range(len(values)) if not bits or int.from_bytes(bits, "little") >> row & 1]
     tags, times, indexes, records = kernel.choose_events(*column, numbers, numbers, *column, bits)
     both = kernel.put_back(*column, *as_column([b"new %d" % row for row in rows], 0), bits)
-    runs = kernel.runs(*column, n % 8)
+    runs, is_one_shape = kernel.runs(*column, n % 8), kernel.have_one_shape(*column)
     if n < 224:  # The offsets are sound.
         assert _slots(tags) == _slots(records) == [values[row] for row in rows]
         assert list(array("q", bytes(times))) == list(array("q", bytes(indexes))) == rows
         assert _slots(both) == [b"new %d" % row if row in rows else old for row, old in enumerate(values)]
         assert list(kernel.first_bytes(*column)) == [(each or b"\0")[0] for each in values]
         expected = [(value, len(list(same))) for value, same in groupby(values)]
+        assert is_one_shape == (len({re.sub(rb"\d", b"0", each) for each in values}) < 2)
         assert runs == (expected if len(expected) <= n % 8 else None)
 
 

@@ -72,6 +72,9 @@ def put_back(offsets: Buffer, data: Buffer, new_offsets: Buffer, new: Buffer, ro
 def runs(offsets: Buffer, data: Buffer, most: int, /) -> list[tuple[bytes, int]] | None:
     """The value and length of each run of equal values. None if there are more than `most`."""
 
+def have_one_shape(offsets: Buffer, data: Buffer, /) -> bool:
+    """Whether the values differ only in which digits they have."""
+
 def rename(offsets: Buffer, data: Buffer, old: Sequence[bytes], new: Sequence[bytes], /) -> Column:
     """Rename all at once. A renamed key displaces one that already had the new name."""
 

@@ -288,6 +288,18 @@ def test_repeated_metadata_makes_a_block_that_the_lz4_library_reads(seed):
     assert check_and_pack(entries, True)[2]
 
 
+def test_one_byte_of_another_kind_anywhere_is_another_shape():
+    values = [b"2024-01-%02d 10:00:09" % day for day in range(1, 9)]
+    offsets, data = column(values)
+    assert kernel.have_one_shape(offsets, data)
+    assert not kernel.have_one_shape(*column([b"11", b"1", b"111"]))
+    for place, byte in enumerate(data):
+        for other in b"/09:":
+            expected = other == byte or bytes([other, byte]).isdigit()
+            changed = bytes(data[:place]) + bytes([other]) + bytes(data[place + 1 :])
+            assert kernel.have_one_shape(offsets, changed) == expected
+
+
 def test_a_failed_call_lets_go_of_its_buffers():
     data = bytearray(b"\x92\1\x80" * 100_000 + b"\xc1")
     with pytest.raises(ValueError, match="0xc1"):

@@ -10,13 +10,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from forwarder import kernel
 from forwarder.conversions.arrays import (
     by_pattern,
     floor_divide,
     only_where,
     per_distinct,
     quickly_where_possible,
-    text_bytes,
 )
 from forwarder.conversions.timestamps import zones
 from forwarder.conversions.timestamps.directives import (
@@ -30,6 +30,7 @@ from forwarder.conversions.timestamps.directives import (
 from forwarder.conversions.timestamps.formatter import part_of_date
 from forwarder.conversions.timestamps.zones import DAY, DAYS_IN_400_YEARS, EPOCH
 from forwarder.errors import ConfigError
+from forwarder.kernel.buffers import column_of
 from forwarder.pages import TIMESTAMP
 
 _MICROS = 1_000_000
@@ -58,7 +59,6 @@ _ISO_DATE = (
     r"(?:[1-9]\d{3}-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
     r"|[1-9]\d(?:0[48]|[2468][048]|[13579][26])-02-29)"
 )
-_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 
 
 class TimestampParser:
@@ -235,11 +235,8 @@ class _IsoReader:
         present = text.drop_null() if text.null_count else text
         if not len(present) or not self._one_value.fullmatch(first := present[0].as_py()):
             return None
-        if pc.max(pc.binary_length(present)).as_py() != len(first):
-            return None
-        data = text_bytes(present)
-        shape = first.encode().translate(_DIGITS_TO_ZERO)
-        if data.translate(_DIGITS_TO_ZERO) != shape * len(present) or b"0" in data[:: len(first)]:
+        column = column_of(present)
+        if not kernel.have_one_shape(*column) or b"0" in bytes(kernel.first_bytes(*column)):
             return None
         if self._space_before_zone:
             text = pc.binary_replace_slice(text, first.rindex(" "), first.rindex(" ") + 1, "")

@@ -1,4 +1,4 @@
-/* Choosing a column's rows, a run of them at a time. */
+/* Choosing a column's rows a run at a time, and comparing neighbours. */
 #include "kernel.h"
 
 INLINE size_t end_of_run(Mask mask, size_t row, bool chosen) {
@@ -77,4 +77,19 @@ PyObject *kernel_runs(Call *call) {
         if (result < 0) fail(NULL, NULL);
     }
     return Py_NewRef(runs);
+}
+
+INLINE uint8_t shape_of(uint8_t byte) { return (uint8_t)(byte - '0') < 10 ? '0' : byte; }
+
+PyObject *kernel_have_one_shape(Call *call) {
+    Column values = column_argument(call);
+    if (!values.count) return Py_NewRef(Py_True);
+    Bytes first = slot(values, 0);
+    size_t width = size_of(first), size = column_size(values);
+    uint8_t differs = 0;
+    for (size_t row = 1; row < values.count; row++) differs |= size_of(slot(values, row)) != width;
+    size = Py_MIN(size, (size_t)(values.data.end - first.start));
+    for (size_t at = width; at < size; at++) /* a loop that the compiler turns into SIMD */
+        differs |= shape_of(first.start[at]) ^ shape_of(first.start[at - width]);
+    return PyBool_FromLong(!differs);
 }
