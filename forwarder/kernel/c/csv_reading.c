@@ -184,24 +184,35 @@ INLINE bool parse_number(Bytes text, const Target *target, uint64_t *bits) {
     return true;
 }
 
+INLINE Outcome add_number(const Target *target, Bytes text, bool null) {
+    uint64_t bits = 0;
+    bool usual = null || parse_number(text, target, &bits);
+    append_byte(target->valid, !null);
+    append(target->values.data, &bits, sizeof bits);
+    return usual ? GOOD : UNUSUAL_NUMBER;
+}
+
 /* Ends the cell whose text begins at `before`. */
 INLINE Outcome end_cell(const Target *target, size_t before, bool null) {
     Output *data = target->values.data;
     Bytes text = {data->start + before, data->cursor};
-    append_byte(target->valid, !null);
     if (null || target->cell != CELL_STRING) data->cursor = data->start + before;
-    if (target->cell == CELL_STRING) {
-        end_slot(target->values);
-        return GOOD;
-    }
-    uint64_t bits = 0;
-    bool usual = null || parse_number(text, target, &bits);
-    append(data, &bits, sizeof bits);
-    return usual ? GOOD : UNUSUAL_NUMBER;
+    if (target->cell != CELL_STRING) return add_number(target, text, null);
+    append_byte(target->valid, !null);
+    end_slot(target->values);
+    return GOOD;
 }
 
-INLINE bool is_null_text(const Output *data, size_t before, bool quoted, const Dialect *dialect) {
-    Bytes text = {data->start + before, data->cursor};
+/* The same for text that is still in the input. */
+INLINE Outcome add_cell(const Target *target, Bytes text, const uint8_t *readable, bool null) {
+    if (target->cell != CELL_STRING) return add_number(target, text, null);
+    if (!null) append_short(target->values.data, text, readable);
+    append_byte(target->valid, !null);
+    end_slot(target->values);
+    return GOOD;
+}
+
+INLINE bool is_null_text(Bytes text, bool quoted, const Dialect *dialect) {
     return equal(text, dialect->null) && (dialect->has_null || !quoted);
 }
 
@@ -224,13 +235,36 @@ INLINE Outcome read_field(Output *data, Input *input, const Dialect *dialect, bo
         if (UNLIKELY(dialect->trims))
             while (written(data) > before && data->cursor[-1] == ' ') data->cursor--;
     }
-    *null = is_null_text(data, before, quoted, dialect);
+    *null = is_null_text((Bytes){data->start + before, data->cursor}, quoted, dialect);
     return GOOD;
 }
 
 static bool is_usual(const Dialect *dialect) {
     return size_of(dialect->delimiter.text) == 1 && size_of(dialect->quote.text) == 1 &&
            !size_of(dialect->only_break) && !dialect->trims;
+}
+
+/* The delimiters and line breaks still to come among 64 bytes. Finding them together spares each field the
+ * wait for the search of the one before. The end of the data counts as one. */
+typedef struct {
+    Bytes stretch;
+    uint64_t bits;
+} Stops;
+
+INLINE Stops find_stops(Bytes rest, Step delimiter) {
+    Stops stops = {rest, 0};
+    for (size_t at = 0; at < 64; at += sizeof(Step)) {
+        Step bytes = first_step((Bytes){rest.start + Py_MIN(at, size_of(rest)), rest.end});
+        stops.bits |= bits_of((Step)((bytes == '\n') | (bytes == '\r') | (bytes == delimiter))) << at;
+    }
+    return stops;
+}
+
+INLINE const uint8_t *next_stop(Stops *stops, Step delimiter) {
+    while (!stops->bits)
+        *stops = find_stops((Bytes){stops->stretch.start + 64, stops->stretch.end}, delimiter);
+    const uint8_t *stop = stops->stretch.start + __builtin_ctzll(stops->bits);
+    return stops->bits &= stops->bits - 1, stop;
 }
 
 /* A short cut through the fields of a usual dialect that have no escape or line break within them.
@@ -241,24 +275,25 @@ INLINE size_t read_simple_fields(const Target *targets, size_t width, Bytes *inp
     const uint8_t *done = rest.start, delimiter = *dialect->delimiter.text.start;
     const uint8_t quote = *dialect->quote.text.start;
     const Target *target = targets;
+    Stops stops = find_stops(rest, dialect->delimiter.first);
     for (;; rest.start++) {
-        Output *data = target->values.data;
-        size_t before = written(data);
         bool quoted = size_of(rest) && *rest.start == quote;
+        Bytes text = {rest.start + quoted, rest.start + quoted};
         if (quoted) {
-            rest.start++;
-            copy_ordinary(data, &rest, dialect->quote.first, dialect->escape.first);
+            for (size_t count = sizeof(Step); count == sizeof(Step); text.end += count)
+                count = count_ordinary(first_step((Bytes){text.end, rest.end}), dialect->quote.first,
+                                       dialect->escape.first);
+            rest.start = text.end;
             if (UNLIKELY(size_of(rest) < 2 || *rest.start != quote ||
                          (rest.start[1] != delimiter && rest.start[1] != '\n' && rest.start[1] != '\r') ||
-                         (int64_t)(written(data) - before) > dialect->quoted_limit)) {
-                data->cursor = data->start + before;
+                         (int64_t)size_of(text) > dialect->quoted_limit))
                 break;
-            }
             rest.start++;
+            while (next_stop(&stops, dialect->delimiter.first) < rest.start) continue;
         } else {
-            copy_ordinary(data, &rest, dialect->delimiter.first, dialect->delimiter.first);
+            rest.start = text.end = next_stop(&stops, dialect->delimiter.first);
         }
-        if (UNLIKELY(end_cell(target, before, is_null_text(data, before, quoted, dialect)) != GOOD))
+        if (UNLIKELY(add_cell(target, text, rest.end, is_null_text(text, quoted, dialect)) != GOOD))
             *outcome = UNUSUAL_NUMBER;
         done = rest.start;
         if (++target == targets + width || !size_of(rest) || *rest.start != delimiter) break;

@@ -1,15 +1,22 @@
 /* Typed columns as lines of CSV. */
+#include "digits.h"
 #include "kernel.h"
 #include "step.h"
 
 #include <math.h>
 
 #define BOM "\xef\xbb\xbf"
+#define CELL_PLAIN (-1) /* strings of which none needs quotes for its bytes */
+#define SHORT_CELL 64
 
 typedef struct {
     Step delimiter, quote;
     Bytes null;
 } Style;
+
+INLINE void append_few(Output *output, Bytes bytes) {
+    while (bytes.start < bytes.end) append_byte(output, *bytes.start++);
+}
 
 static void print_quoted(Output *output, Bytes text, uint8_t quote) {
     append_byte(output, quote);
@@ -37,9 +44,21 @@ INLINE bool print_bare(Output *output, Bytes text, const uint8_t *readable, cons
     return true;
 }
 
+/* Whether no text has a byte that needs quotes, as in most columns. One look at all is quicker than many. */
+static bool is_plain(Column texts, const Style *style) {
+    if (!texts.count) return true;
+    uint8_t found = 0, delimiter = (uint8_t)style->delimiter[0], quote = (uint8_t)style->quote[0];
+    const uint8_t *end = slot(texts, texts.count - 1).end;
+    for (const uint8_t *at = slot(texts, 0).start; at < end; at++) /* the compiler turns it into SIMD */
+        found |= (*at == '\n') | (*at == '\r') | (*at == delimiter) | (*at == quote) | (*at == (uint8_t)*BOM);
+    return !found;
+}
+
 INLINE void print_cell(Output *output, const Field *field, size_t row, const Style *style) {
     Bytes data = field->values.data;
-    if (field->cell == CELL_STRING) {
+    if (is_null(field, row)) {
+        append_bytes(output, style->null);
+    } else if (field->cell == CELL_PLAIN || field->cell == CELL_STRING) {
         Bytes text = slot(field->values, row);
         if (!print_bare(output, text, data.end, style)) print_quoted(output, text, (uint8_t)style->quote[0]);
     } else if (field->cell == CELL_INT64) {
@@ -54,6 +73,24 @@ INLINE void print_cell(Output *output, const Field *field, size_t row, const Sty
     } else {
         append_bytes(output, slot(field->values, row));
     }
+}
+
+/* The usual cells, in at most SHORT_CELL bytes; NULL for any other. A cursor that stays in a register spares
+ * each of them the wait for the store of the one before. */
+INLINE uint8_t *put_short_cell(uint8_t *cursor, const Field *field, size_t row, const Style *style) {
+    if (is_null(field, row)) return NULL;
+    if (field->cell == CELL_INT64) {
+        uint64_t bits = word_at(field->values.data, row);
+        return bits < GROUP ? put_group(cursor, (uint32_t)bits) : NULL;
+    }
+    if (field->cell != CELL_PLAIN) return NULL;
+    Bytes text = slot(field->values, row);
+    if (size_of(text) > SHORT_CELL || field->values.data.end - text.start < SHORT_CELL) return NULL;
+    if (UNLIKELY(equal(text, style->null))) return NULL;
+    memcpy(cursor, text.start, SHORT_CELL / 2);
+    if (size_of(text) > SHORT_CELL / 2)
+        memcpy(cursor + SHORT_CELL / 2, text.start + SHORT_CELL / 2, SHORT_CELL / 2);
+    return cursor + size_of(text);
 }
 
 PyObject *kernel_to_csv(Call *call) {
@@ -73,17 +110,25 @@ PyObject *kernel_to_csv(Call *call) {
     }
     Output *lines = new_output(call, size);
     release_gil(call, size);
+    for (Field *field = fields; field < fields + count; field++)
+        if (field->cell == CELL_STRING && is_plain(field->values, &style)) field->cell = CELL_PLAIN;
+    Bytes delimiter = {marks.start, marks.end - 1};
     for (size_t row = 0; row < (size_t)rows; row++) {
+        uint8_t *cursor = lines->cursor, *end;
         for (const Field *field = fields; field < fields + count; field++) {
-            if (field > fields) {
-                append_byte(lines, (uint8_t)style.delimiter[0]);
-                if (UNLIKELY(size_of(marks) > 2))
-                    append_bytes(lines, (Bytes){marks.start + 1, marks.end - 1});
+            bool is_usual = size_of(delimiter) == 1 && lines->limit - cursor > SHORT_CELL;
+            if (is_usual && (end = put_short_cell(cursor + (field > fields), field, row, &style))) {
+                if (field > fields) *cursor = (uint8_t)style.delimiter[0];
+                cursor = end;
+                continue;
             }
-            if (UNLIKELY(is_null(field, row))) append_bytes(lines, null);
-            else print_cell(lines, field, row, &style);
+            lines->cursor = cursor;
+            if (field > fields) append_few(lines, delimiter);
+            print_cell(lines, field, row, &style);
+            cursor = lines->cursor;
         }
-        for (const uint8_t *byte = newline.start; byte < newline.end; byte++) append_byte(lines, *byte);
+        lines->cursor = cursor;
+        append_few(lines, newline);
     }
     return give(call, lines);
 }

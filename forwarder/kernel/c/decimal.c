@@ -1,4 +1,5 @@
 /* Numbers as decimal text, exactly as Python's repr gives them. Python's own routine needs the GIL. */
+#include "digits.h"
 #include "kernel.h"
 
 #include <float.h>
@@ -6,45 +7,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define GROUP 100000000
-
 /* digits * 10 ** exponent */
 typedef struct {
     uint64_t digits;
     int exponent;
 } Decimal;
 
-/* The eight digits of a number below 10 ** 8, with the first in the lowest byte. They are worked out in
- * one word, by halving, so there is no branch on the number's length. */
-INLINE uint64_t digits_of(uint32_t number) {
-    uint64_t fours = number / 10000 | (uint64_t)(number % 10000) << 32;
-    uint64_t hundreds = fours * 10486 >> 20 & UINT64_C(0x0000007f0000007f);
-    uint64_t twos = hundreds | (fours - 100 * hundreds) << 16;
-    uint64_t tens = twos * 103 >> 10 & UINT64_C(0x000f000f000f000f);
-    return tens | (twos - 10 * tens) << 8;
-}
-
-INLINE void print_digits(Output *output, uint64_t digits, int count) {
-    uint64_t text = digits | UINT64_C(0x3030303030303030);
-    if (!PY_LITTLE_ENDIAN) text = __builtin_bswap64(text);
-    uint8_t *cursor = reserve(output, sizeof text);
-    memcpy(cursor, &text, sizeof text);
-    output->cursor = cursor + count;
-}
-
-INLINE void print_group(Output *output, uint32_t number) {
-    uint64_t digits = digits_of(number);
-    int zeros = __builtin_ctzll(digits | UINT64_C(1) << 56) / 8;
-    print_digits(output, digits >> 8 * zeros, 8 - zeros);
-}
-
 static __attribute__((noinline)) void print_groups(Output *output, uint64_t number) {
     print_unsigned(output, number / GROUP);
-    print_digits(output, digits_of((uint32_t)(number % GROUP)), 8);
+    output->cursor = put_digits(reserve(output, 8), digits_of((uint32_t)(number % GROUP)), 8);
 }
 
 void print_unsigned(Output *output, uint64_t number) {
-    if (number < GROUP) print_group(output, (uint32_t)number);
+    if (number < GROUP) output->cursor = put_group(reserve(output, 8), (uint32_t)number);
     else print_groups(output, number);
 }
 
@@ -125,10 +100,10 @@ INLINE bool print_everyday(Output *output, double size) {
     if (!(size >= 1e-4 && size < 1e7)) return false;
     int64_t scaled = (int64_t)(size * GROUP + 0.5);
     if ((double)scaled / GROUP != size) return false;
-    print_group(output, (uint32_t)(scaled / GROUP));
-    append_byte(output, '.');
+    uint8_t *cursor = put_group(reserve(output, 16), (uint32_t)(scaled / GROUP));
+    *cursor++ = '.';
     uint64_t places = digits_of((uint32_t)(scaled % GROUP));
-    print_digits(output, places, 8 - __builtin_clzll(places | 1) / 8);
+    output->cursor = put_digits(cursor, places, 8 - __builtin_clzll(places | 1) / 8);
     return true;
 }
 

@@ -26,6 +26,21 @@ INLINE size_t count_unmarked(Step marks) {
 #endif
 }
 
+/* A bit for each byte for which a comparison held, the first lowest. */
+INLINE uint64_t bits_of(Step marks) {
+#ifdef __SSE2__
+    return (uint64_t)_mm_movemask_epi8((__m128i)marks);
+#else
+    uint64_t halves[2], bits = 0;
+    memcpy(halves, &marks, sizeof halves);
+    for (size_t i = 0; i < 2; i++) {
+        uint64_t half = PY_LITTLE_ENDIAN ? halves[i] : __builtin_bswap64(halves[i]);
+        bits |= (half & UINT64_C(0x8080808080808080)) * UINT64_C(0x0002040810204081) >> 56 << 8 * i;
+    }
+    return bits;
+#endif
+}
+
 /* The first bytes of `text`, with line feeds in place of any past its end. */
 INLINE Step first_step(Bytes text) {
     Step bytes;
