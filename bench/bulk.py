@@ -11,8 +11,8 @@ from pathlib import Path
 from bench.checks import consume
 from bench.configs import DROP_AGENT, ONLY_ERRORS, OURS, files, job, one_route, run_job
 from bench.data import HEADER, SLIM_HEADER, CsvLog, csv_log
-from bench.harness import Bench, Sample, daemons, timed
-from bench.results import Result, ratios, throughput
+from bench.harness import ON_TMPFS, Bench, Sample, daemons, on_tmpfs, timed
+from bench.results import Result, ratios, ratios_on_tmpfs, throughput
 from tests.support.processes import Daemon
 from tests.support.proxy import Proxy
 
@@ -24,12 +24,17 @@ _WARM_UP_ROWS = 20_000
 
 def bulk(bench: Bench) -> Result:
     log = csv_log(bench.cache, bench.scaled(ROWS))
-    with _bulk_job(bench) as run:
-        contenders = {OURS: partial(run, log)}
-        if peer := find_duckdb(bench):
-            contenders[peer] = partial(run_duckdb, bench.folder / "duckdb", log)
+    peer, contenders = find_duckdb(bench), dict[str, Callable[[], Sample]]()
+    with ExitStack() as stack:
+        places = {"": bench, ON_TMPFS: stack.enter_context(on_tmpfs(bench, log.path.stat().st_size))}
+        for where, place in places.items():
+            if place:
+                contenders[OURS + where] = partial(stack.enter_context(_bulk_job(place)), log)
+            if place and peer:
+                contenders[peer + where] = partial(run_duckdb, place.folder / "duckdb", log)
         samples = bench.interleave(contenders)
-    return Result("Bulk job", throughput(samples), ratios(samples, peer, {OURS: "Bulk job"}, 2))
+    found = ratios(samples, peer, {OURS: "Bulk job"}, 2) + ratios_on_tmpfs(samples, OURS, peer, "Bulk job", 2)
+    return Result("Bulk job", throughput(samples), found)
 
 
 def tenfold(bench: Bench) -> Result:

@@ -2,12 +2,14 @@
 
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +19,8 @@ from bench.checks import Failed
 from tests.support.processes import Daemon, environment
 
 CACHE = Path(__file__).parent / ".data"
+ON_TMPFS = ", on tmpfs"
+_TMPFS = Path("/dev/shm")
 T = TypeVar("T")
 
 
@@ -58,6 +62,17 @@ class Bench:
                     os.sync()  # No run pays for writing back the files of the one before.
                 results[name].append(run())
         return results
+
+
+@contextmanager
+def on_tmpfs(bench: Bench, output_size: int) -> Iterator[Bench | None]:
+    """The same with its files in memory, which shows what the disk costs."""
+    if not _TMPFS.is_dir() or shutil.disk_usage(_TMPFS).free < 4 * output_size:
+        bench.missing.append(f"room in {_TMPFS}")
+        yield None
+        return
+    with tempfile.TemporaryDirectory(dir=_TMPFS) as folder:
+        yield replace(bench, folder=Path(folder))
 
 
 def median_rate(samples: Sequence[Sample]) -> float:

@@ -4,11 +4,10 @@ import os
 import shutil
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -18,9 +17,9 @@ from bench import disk, fluent_bit
 from bench.checks import Digest, Failed, consume, digest, published
 from bench.configs import DROP_AGENT, DROP_FOURS, OURS, files, one_route
 from bench.data import as_json_lines, slices
-from bench.harness import Bench, Sample, cpu_seconds, daemons, peak_memory
+from bench.harness import ON_TMPFS, Bench, Sample, cpu_seconds, daemons, on_tmpfs, peak_memory
 from bench.load import BLOCK_ROWS, Block, Mode, Sent, Target, encode, percentiles_ms, send
-from bench.results import Ratio, Result, ratios, throughput
+from bench.results import Ratio, Result, ratios, ratios_on_tmpfs, throughput
 from tests.support.peers import Peer
 from tests.support.processes import Daemon
 from tests.support.servers import free_port
@@ -35,7 +34,6 @@ FLUENT_BIT_FILTERS = [
     {"name": "record_modifier", "match": "*", "remove_key": "agent"},
 ]
 
-_TMPFS, _ON_TMPFS = Path("/dev/shm"), ", on tmpfs"
 _CPU_TARGET = 3
 _FLUENTD_SHARE = 10
 _STALL_SECONDS = 20
@@ -149,10 +147,10 @@ def compare(bench: Bench, job: Job) -> Result:
         runs = {name: partial(receiver.run, load, job.connections) for name, receiver in receivers.items()}
         if load.blocks[0].acked:
             runs[DISK_ALONE] = disk.writing(bench.folder, load.blocks, load.size, job.connections)
-        if load.blocks[0].acked and peer and (folder := stack.enter_context(_tmpfs(bench, load))):
-            again = stack.enter_context(_receivers(replace(bench, folder=folder), job, peer[1]))[0]
+        if load.blocks[0].acked and peer and (there := stack.enter_context(on_tmpfs(bench, load.size))):
+            again = stack.enter_context(_receivers(there, job, peer[1]))[0]
             runs |= {
-                name + _ON_TMPFS: partial(each.run, load, job.connections) for name, each in again.items()
+                name + ON_TMPFS: partial(each.run, load, job.connections) for name, each in again.items()
             }
         if job.conf and (fluentd := _find_fluentd(bench)):
             command = [fluentd, "--no-supervisor", "-c"]
@@ -173,23 +171,10 @@ def compare(bench: Bench, job: Job) -> Result:
         found += ratios(
             samples, name, {DISK_ALONE: f"{job.label}, {DISK_ALONE}"} if DISK_ALONE in samples else {}
         )
-        if OURS + _ON_TMPFS in samples:
-            labels = {OURS + _ON_TMPFS: f"{job.label}, both on tmpfs"}
-            (both,) = ratios(samples, name + _ON_TMPFS, labels, job.target)
-            found.append(replace(both, baseline=name))
+        found += ratios_on_tmpfs(samples, OURS, name, job.label, job.target)
         samples = {f"{name}, {layout}" if each == name else each: samples[each] for each in samples}
     found += ratios(samples, "Fluentd" if "Fluentd" in samples else None, {OURS: job.label})
     return Result(job.label, throughput(samples), found)
-
-
-@contextmanager
-def _tmpfs(bench: Bench, load: Load) -> Iterator[Path | None]:
-    if not _TMPFS.is_dir() or shutil.disk_usage(_TMPFS).free < 4 * load.size:
-        bench.missing.append(f"room in {_TMPFS}")
-        yield None
-        return
-    with tempfile.TemporaryDirectory(dir=_TMPFS) as folder:
-        yield Path(folder)
 
 
 @contextmanager

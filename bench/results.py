@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from bench.harness import Sample, median_rate
+from bench.harness import ON_TMPFS, Sample, median_rate
 
 Table = list[list[str]]
 
@@ -50,6 +50,15 @@ def ratios(
         Ratio(label, median_rate(samples[name]), baseline, baseline_rate, target)
         for name, label in labels.items()
     ]
+
+
+def ratios_on_tmpfs(
+    samples: Mapping[str, Sequence[Sample]], name: str, peer: str | None, label: str, target: float
+) -> list[Ratio]:
+    if peer is None or name + ON_TMPFS not in samples:
+        return []
+    ours, theirs = (median_rate(samples[each + ON_TMPFS]) for each in (name, peer))
+    return [Ratio(f"{label}, both on tmpfs", ours, peer, theirs, target)]
 
 
 def spread(values: Sequence[float], digits: int = 2) -> str:
