@@ -36,7 +36,8 @@ _MOST_FILES = 4
 _PATIENCE_SECONDS, _PATIENCE_SHARE = 0.5, 0.2
 """How long a reader with a full queue may hold up the others: at a stretch, and as a share of the time."""
 _TICK_SECONDS = 0.25
-_NEARLY_LOST, _LOST, _PACING_SECONDS = tail.SIZE // 2, 2 * tail.SIZE, 0.05
+_PACED_FROM, _PACED_UNTIL = tail.SIZE // 2, 2 * tail.SIZE
+"""How far behind a reader is, in bytes, while the intake waits for its filters."""
 
 States = Mapping[str, Page]
 Planned = Future[dict[Target, Piece]]
@@ -55,6 +56,7 @@ class Reader:
         """Bytes appended since the frontier was the journal's end."""
         self.unplanned_since = math.inf
         self.keeps_up = False
+        """It has caught up since it was last waited for in vain."""
         self.patience = _PATIENCE_SECONDS
         self.patience_at = time.monotonic()
 
@@ -92,15 +94,23 @@ class Feed:
             if wakes:
                 self.changed.notify_all()
 
-    def pace(self) -> None:
-        """In a flood, give filters that nearly keep up a moment: reading their frames back from the files
-        would cost more than they lack. Neither slow filters nor a destination are waited for."""
+    def pace(self, deadline: float) -> None:
+        """In a flood, give filters that nearly keep up a moment, so that they need not read their frames back
+        from the files. Slow filters are waited for only once, and a destination never."""
         with self.changed:
-            for reader in [each for each in self._readers if each.keeps_up and not _is_near(each)]:
-                if reader.unplanned > _LOST:
+            for reader in [each for each in self._readers if each.keeps_up and _filters_lag(each)]:
+                if reader.unplanned > _PACED_UNTIL:
                     reader.keeps_up = False
-                elif not reader.last[0].done():
-                    reader.keeps_up = self.changed.wait_for(partial(_is_near, reader), _PACING_SECONDS)
+                else:
+                    reader.keeps_up = self._await_filters(reader, deadline)
+
+    def _await_filters(self, reader: Reader, deadline: float) -> bool:
+        reader.last[0].add_done_callback(self._notify)
+        return self.changed.wait_for(lambda: not _filters_lag(reader), deadline - time.monotonic())
+
+    def _notify(self, _: Planned) -> None:
+        with self.changed:
+            self.changed.notify_all()
 
     def join(self, target: Target, position: int, states: States) -> Reader:
         with self._planning, self.changed:
@@ -301,8 +311,8 @@ def _checked(piece: Piece) -> Piece:
     return piece
 
 
-def _is_near(reader: Reader) -> bool:
-    return reader.unplanned <= _NEARLY_LOST
+def _filters_lag(reader: Reader) -> bool:
+    return reader.unplanned > _PACED_FROM and not reader.last[0].done()
 
 
 def _is_full(reader: Reader) -> bool:

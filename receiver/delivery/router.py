@@ -27,6 +27,7 @@ from receiver.routes import Route
 _REMEMBERED_TAGS = 16384
 _INTERRUPT_SECONDS = 1
 _TENDING_SECONDS = 1
+_PACING_SECONDS = 0.05
 
 
 def has_work(folder: RouteFolder, journal: Segments) -> bool:
@@ -261,8 +262,9 @@ class Router:
                 feed.appended(size)
 
     def pace(self, ids: Iterable[int]) -> None:
+        deadline = time.monotonic() + _PACING_SECONDS
         for feed in filter(None, map(self._feeds.get, ids)):
-            feed.pace()
+            feed.pace(deadline)
 
     def set_routes(self, routes: Sequence[Route]) -> None:
         """Also at run time. A route that is left out takes no more events, and delivers those it has."""

@@ -51,6 +51,7 @@ _V2_REST = struct.Struct("<QI")
 
 _LZ4 = pa.Codec("lz4_raw")
 _WORTH_COMPRESSING = 512
+_LARGEST_SHARE = 0.85
 _LONGEST_CACHED_LABEL = 2048
 
 
@@ -153,12 +154,12 @@ def compress(entries: Buffer) -> Buffer:
     if not _WORTH_COMPRESSING <= len(entries) <= LARGEST_IN_MEMORY:
         return entries
     packed: bytes = _LZ4.compress(entries, asbytes=True)
-    return smaller(packed, entries)
+    return if_worthwhile(packed, entries)
 
 
-def smaller(packed: Buffer, entries: Buffer) -> Buffer:
+def if_worthwhile(packed: Buffer, entries: Buffer) -> Buffer:
     """Both wait in memory for the writer, which a small saving is not worth."""
-    return packed if 0 < len(packed) < 0.85 * len(entries) else entries
+    return packed if 0 < len(packed) < _LARGEST_SHARE * len(entries) else entries
 
 
 def decompress(body: Buffer, size: int) -> Buffer:

@@ -20,7 +20,7 @@ from protocol.messages import Message, Signal
 from protocol.native import Buffer, kernel
 from protocol.native.heads import bin_head
 from receiver.journal.allowance import Allowance
-from receiver.journal.frames import NO_KEY, checksum, compress, smaller
+from receiver.journal.frames import NO_KEY, checksum, compress, if_worthwhile
 from receiver.journal.resends import has_content_id, resend_key
 from receiver.spool import LARGEST_IN_MEMORY, Spool, evict
 
@@ -71,9 +71,14 @@ def prepare(
         if len(sent) + events * len(msgpack.packb(fields)) > max_size:
             raise LimitError(f"with the listener's fields, a message passes the limit of {max_size} bytes")
         entries = _joined(_with_fields(sent, fields), sent, spool_directory)
-    body = message.entries if stays else smaller(packed, entries) if in_haste else compress(entries)
-    if allowance and not (stays or in_haste):
-        allowance.spend(len(body))
+    if stays:
+        body = _unshared(message.entries)
+    elif in_haste:
+        body = if_worthwhile(packed, entries)
+    else:
+        body = compress(entries)
+        if allowance:
+            allowance.spend(len(body))
     summed = checksum(body)
     if message.chunk:  # Of what was sent: a resend may come from another address.
         key = resend_key(message.tag, message.chunk, summed if body is sent else checksum(sent), len(sent))

@@ -20,8 +20,8 @@ class _Group(NamedTuple):
 
     length: int
     ends: dict[tuple[int, ...], int]
+    """Like `sizes`, by the routes that the frames are for."""
     sizes: dict[tuple[int, ...], int]
-    """These two are by the routes that the frames are for."""
 
 
 class Tail:
@@ -29,10 +29,13 @@ class Tail:
         self._start = position
         self._frames: list[Frame] = []
         self._groups: deque[_Group] = deque()
-        self._size = self._missed = 0
+        self._size = 0
+        self._missed = 0
+        """The bytes that left while a route still wanted them, less those that left later and were not."""
         self._passed: dict[int, int] = {}
+        """By route, how far it has taken its frames."""
         self._dropped: dict[int, int] = {}
-        """These two are positions, by route."""
+        """By route, the end of its last frame that has left."""
         self._lock = threading.Lock()
 
     @property
@@ -77,7 +80,9 @@ class Tail:
                     self._dropped[route] = max(end, self._dropped.get(route, end))
             size = sum(sizes.values())
             count, self._size = count + length, self._size - size
-            self._missed = min(max(0, self._missed + wanted - (size - wanted)), SIZE)
+            if size <= SIZE:
+                taken = size - wanted
+                self._missed = min(max(0, self._missed + wanted - taken), SIZE)
         del self._frames[:count]
 
     def _is_wanted(self, routes: tuple[int, ...], end: int) -> bool:

@@ -92,7 +92,7 @@ class Routes(Protocol):
         """The journal has synced this many more bytes for each of these route ids."""
 
     def pace(self, ids: Iterable[int]) -> None:
-        """It may wait a moment for these routes. Their messages' acks are on the way."""
+        """It may wait a moment for these routes to catch up."""
 
 
 class _Work(msgspec.Struct, gc=False):

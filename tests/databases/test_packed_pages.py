@@ -91,6 +91,7 @@ def test_a_type_that_changes_before_the_commit_is_followed(postgresql):
 @pytest.mark.parametrize("copy_size", [1, 3000, 10**9])
 def test_pages_keep_their_order_across_copies_and_formats(postgresql, monkeypatch, copy_size):
     monkeypatch.setattr("forwarder.connectors.postgresql.load._COPY_SIZE", copy_size)
+    monkeypatch.setattr("forwarder.connectors.postgresql.load._ENCODED_COPY_SIZE", 15_000)
     nulls = page(id=pa.nulls(COUNT, pa.int64()))  # Only these still go in the binary format.
     pages = [numbers(), numbers(COUNT), nulls, nulls, numbers(2 * COUNT), nulls]
     run = Run(postgresql.config(table="t", mode="insert"), nulls.schema).begin().stage(*pages).prepare()

@@ -1,6 +1,8 @@
 """What the daemon does only for speed must change nothing that it delivers."""
 
 import random
+import threading
+import time
 from concurrent.futures import Future
 
 import psutil
@@ -142,8 +144,22 @@ def test_the_intake_waits_only_for_filters_that_nearly_keep_up_and_only_once(beh
         reader.last = Future(), reader.target
     paced.changed.wait_for = lambda is_met, seconds: waited.append(seconds) or is_met()
     for _ in range(3):
-        paced.pace()
+        paced.pace(0)
     assert len(waited) == waits
+
+
+def test_the_intake_goes_on_as_soon_as_only_the_destination_lags():
+    paced = feed.Feed(None, 1, 0, None)
+    reader = paced.join(Target(None, "out"), 0, {})
+    reader.keeps_up, reader.unplanned, reader.last = True, 10 << 20, (Future(), reader.target)
+    threading.Timer(0.01, reader.last[0].set_result, [{}]).start()
+    paced.pace(deadline := time.monotonic() + 30)
+    assert reader.keeps_up and time.monotonic() < deadline
+
+
+def test_a_message_too_large_for_the_tail_does_not_overrun_it():
+    (newest := tail.Tail(0)).extend(frames_for((1,), [0], tail.SIZE + 1))
+    assert newest.since(1, 0) is None and not newest.is_overrun
 
 
 def test_what_stays_in_memory_keeps_no_file_and_no_larger_buffer(tmp_path):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import groupby
-from operator import itemgetter
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -29,9 +29,15 @@ _FEWEST_ROWS = 1000  # A packed page costs the commit a round trip.
 _MOST_COLUMNS = 250  # With more, a row may not fit a block even when its long values are moved out.
 _MOST_BYTES = 64 << 20
 _PACKING = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-_COPY_SIZE = 16 << 20  # Packed. Each COPY costs the server a few milliseconds, in which it takes no rows.
+# Each COPY costs the server a few milliseconds, in which it takes no rows. But the pages for one are fetched
+# beforehand, and an older psycopg keeps all that the server has not taken yet.
+_COPY_SIZE, _ENCODED_COPY_SIZE = 16 << 20, 96 << 20
 
-_Encoded = tuple[tuple[list[Column], str], list[bytes]]
+
+class _Encoded(NamedTuple):
+    columns: list[Column]
+    format: str
+    pieces: list[bytes]
 
 
 class PostgreSQLLoad(Load):
@@ -103,15 +109,26 @@ class PostgreSQLLoad(Load):
                 raise ForwarderError(f"{self.subject} has no column '{gone[0]}' any more")
             targets = [columns[name] for name in page.schema.names]
             format, pieces = encode(targets, page.columns)
-            return (targets, format), list(pieces)
+            return _Encoded(targets, format, list(pieces))
 
         for pages in _pages(db, rows):
-            for (targets, format), alike in groupby(_one_ahead(unpack, pages), itemgetter(0)):
-                db.copy_in(self.target, targets, format, (piece for _, pieces in alike for piece in pieces))
+            _copy(db, self.target, _one_ahead(unpack, pages))
+
+
+def _copy(db: PostgreSQL, table: str, pages: Iterator[_Encoded]) -> None:
+    size = 0
+
+    def statement(page: _Encoded) -> tuple[list[Column], str, int]:
+        nonlocal size
+        size += sum(map(len, page.pieces))
+        return page.columns, page.format, size // _ENCODED_COPY_SIZE
+
+    for (columns, format, _), alike in groupby(pages, statement):
+        db.copy_in(table, columns, format, (piece for page in alike for piece in page.pieces))
 
 
 def _pages(db: PostgreSQL, rows: Rows) -> Iterator[list[bytes]]:
-    """As many as one COPY gets, during which the connection can fetch nothing."""
+    """Several packed pages at a time, since the connection can fetch nothing during a COPY."""
     with db.driver.cursor("forwarder_pages", binary=True) as cursor:
         cursor.execute(f"SELECT {PAGE.name} FROM {rows} AND {PAGE.name} IS NOT NULL ORDER BY {POSITION}")
         pages, size = [], 0

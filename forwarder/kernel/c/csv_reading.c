@@ -9,6 +9,7 @@
 
 #define SAMPLE_ROWS 128
 #define FEWEST_PLACES 0
+#define STRETCH 64 /* bytes, with a bit for each in one word */
 
 /* An empty `text` is a mark that the dialect lacks. */
 typedef struct {
@@ -244,7 +245,7 @@ static bool is_usual(const Dialect *dialect) {
            !size_of(dialect->only_break) && !dialect->trims;
 }
 
-/* The delimiters and line breaks still to come among 64 bytes. Finding them together spares each field the
+/* The delimiters and line breaks still to come in a stretch. Finding them together spares each field the
  * wait for the search of the one before. The end of the data counts as one. */
 typedef struct {
     Bytes stretch;
@@ -253,7 +254,7 @@ typedef struct {
 
 INLINE Stops find_stops(Bytes rest, Step delimiter) {
     Stops stops = {rest, 0};
-    for (size_t at = 0; at < 64; at += sizeof(Step)) {
+    for (size_t at = 0; at < STRETCH; at += sizeof(Step)) {
         Step bytes = first_step((Bytes){rest.start + Py_MIN(at, size_of(rest)), rest.end});
         stops.bits |= bits_of((Step)((bytes == '\n') | (bytes == '\r') | (bytes == delimiter))) << at;
     }
@@ -262,9 +263,10 @@ INLINE Stops find_stops(Bytes rest, Step delimiter) {
 
 INLINE const uint8_t *next_stop(Stops *stops, Step delimiter) {
     while (!stops->bits)
-        *stops = find_stops((Bytes){stops->stretch.start + 64, stops->stretch.end}, delimiter);
+        *stops = find_stops((Bytes){stops->stretch.start + STRETCH, stops->stretch.end}, delimiter);
     const uint8_t *stop = stops->stretch.start + __builtin_ctzll(stops->bits);
-    return stops->bits &= stops->bits - 1, stop;
+    stops->bits &= stops->bits - 1;
+    return stop;
 }
 
 /* A short cut through the fields of a usual dialect that have no escape or line break within them.

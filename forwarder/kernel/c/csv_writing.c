@@ -14,6 +14,7 @@ typedef struct {
     Bytes null;
 } Style;
 
+/* For one or two bytes, a call of memcpy would take longer. */
 INLINE void append_few(Output *output, Bytes bytes) {
     while (bytes.start < bytes.end) append_byte(output, *bytes.start++);
 }
