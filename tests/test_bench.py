@@ -23,9 +23,11 @@ def bench(tmp_path, monkeypatch):
 
 def test_the_bulk_job_is_compared_with_duckdb(bench):
     result = bulk.bulk(bench)
-    assert [(row[0].split()[0], row[1]) for row in result.table[1:]] == [(OURS, "3,000"), ("DuckDB", "3,000")]
+    labels = ["Bulk job"] if bench.missing else ["Bulk job", "Bulk job, both on tmpfs"]
+    runs = [(re.split("[ ,]", row[0])[0], row[1]) for row in result.table[1:]]
+    assert runs == [(OURS, "3,000"), ("DuckDB", "3,000")] * len(labels)
     assert re.fullmatch(r"job [1-9]\d+, slim [1-9]\d+, errors [1-9]\d+", result.table[1][-1])
-    assert [ratio.label for ratio in result.ratios] == ["Bulk job"]
+    assert [ratio.label for ratio in result.ratios] == labels
 
 
 def test_the_bulk_job_fails_when_a_daemon_writes_other_rows(bench, monkeypatch):
